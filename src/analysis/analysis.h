@@ -1,0 +1,54 @@
+// The one interface of all analyses: events in, tables out. An analysis never prints.
+#pragma once
+
+#include "analysis/filter.h"
+#include "model/info.h"
+#include "model/table.h"
+
+struct analysis_options {
+    const char *event;       // which sampled event; NULL for the first
+    const char *function;    // for tables about one function; NULL for the costliest
+    text_vector source_maps; // "OLD=NEW"
+    text_vector symbol_directories;
+    uint64_t interval_ns; // 0 lets the analysis choose
+    uint64_t min_ns;
+    uint64_t max_ns;       // 0: no bound
+    double min_tree_ratio; // branches of a tree below this share are left out
+};
+
+// Outlives the analysis.
+struct analysis_context {
+    const struct catalog *catalog;
+    const struct info *info;
+    const struct analysis_options *options;
+    const struct filter *filter; // already applied to the events
+    struct function_table *functions;
+    struct quality *quality; // the analysis fills in what it knows, and adds notes
+    uint64_t begin_ns;       // of the recording
+    uint64_t end_ns;
+    uint64_t file_bytes;
+};
+
+struct table_maker {
+    struct table table;
+    void (*fill)(void *state, struct table_sink *sink);
+    // Whatever can fail or add a note. It runs before any output. May be NULL.
+    MUST_USE struct error *(*prepare)(void *state);
+};
+
+struct analysis {
+    const char *view;
+    const char *summary;
+    const char *source; // the source whose events it needs; NULL if it suits any recording
+    event_kinds needs;
+    void *(*create)(const struct analysis_context *context);
+    void (*consume)(void *state, struct event_batch events); // in time order
+    MUST_USE struct error *(*finish)(void *state);           // after the last events
+    void (*destroy)(void *state);
+    const struct table_maker *const *tables; // ends with NULL
+};
+
+extern const struct analysis analysis_summary;
+extern const struct analysis analysis_cpu;
+
+void quality_note(struct quality *quality, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,134 @@
+#include "analysis/call_tree.h"
+
+void call_tree_init(struct call_tree *tree)
+{
+    *tree = (struct call_tree){0};
+    pool_init(&tree->calls, sizeof(struct call));
+    vector_extend(&tree->costs, 1);
+}
+
+void call_tree_cleanup(struct call_tree *tree)
+{
+    pool_cleanup(&tree->calls);
+    vector_free(&tree->costs);
+    vector_free(&tree->call_of_stack);
+    vector_free(&tree->first_child);
+    vector_free(&tree->next_sibling);
+}
+
+call_id call_tree_child(struct call_tree *tree, call_id parent, function_id function)
+{
+    call_id id = pool_intern(&tree->calls, &(struct call){parent, function});
+    vector_extend(&tree->costs, tree->calls.count);
+    return id;
+}
+
+call_id call_tree_of_stack(struct call_tree *tree, const struct catalog *catalog,
+                           struct function_table *functions, stack_id stack)
+{
+    vector_extend(&tree->call_of_stack, (size_t)stack + 1);
+    SCOPED(vector) u32_vector missing = {0};
+    for (; stack && !tree->call_of_stack.items[stack];
+         stack = catalog_stack(catalog, stack)->parent)
+        vector_push(&missing, stack);
+    call_id call = tree->call_of_stack.items[stack];
+    while (missing.count) {
+        stack = missing.items[--missing.count];
+        struct function_list list =
+            function_table_of_frame(functions, catalog_stack(catalog, stack)->frame);
+        for (size_t i = list.count; i-- > 0;)
+            call = call_tree_child(tree, call, list.ids[i]);
+        tree->call_of_stack.items[stack] = call;
+    }
+    return call;
+}
+
+static int compare_calls(const void *left, const void *right, void *context)
+{
+    const struct call_tree *tree = context;
+    call_id a = *(const call_id *)left;
+    call_id b = *(const call_id *)right;
+    int order = cost_compare(tree->costs.items[a].total, tree->costs.items[b].total);
+    return order ? order : COMPARE(a, b);
+}
+
+static void sort_children(struct call_tree *tree, call_id parent, u32_vector *children)
+{
+    children->count = 0;
+    for (call_id child = tree->first_child.items[parent]; child;
+         child = tree->next_sibling.items[child])
+        vector_push(children, child);
+    if (children->count < 2)
+        return;
+    qsort_r(children->items, children->count, sizeof(call_id), compare_calls, tree);
+    call_id *link = &tree->first_child.items[parent];
+    VECTOR_EACH(child, children) {
+        *link = *child;
+        link = &tree->next_sibling.items[*child];
+    }
+    *link = 0;
+}
+
+void call_tree_finish(struct call_tree *tree)
+{
+    size_t count = tree->calls.count;
+    vector_extend(&tree->first_child, count);
+    vector_extend(&tree->next_sibling, count);
+    SCOPED(vector) u32_vector children = {0};
+    for (call_id id = (call_id)count; id-- > 0;) {
+        struct call_cost *cost = &tree->costs.items[id];
+        cost_add(&cost->total, cost->self);
+        sort_children(tree, id, &children);
+        if (!id)
+            break;
+        call_id parent = call_tree_get(tree, id)->parent;
+        cost_add(&tree->costs.items[parent].total, cost->total);
+        tree->next_sibling.items[id] = tree->first_child.items[parent];
+        tree->first_child.items[parent] = id;
+    }
+}
+
+call_id call_tree_next(const struct call_tree *tree, call_id id, bool descend, size_t *depth)
+{
+    if (descend && tree->first_child.items[id]) {
+        ++*depth;
+        return tree->first_child.items[id];
+    }
+    for (; id && !tree->next_sibling.items[id]; --*depth)
+        id = call_tree_get(tree, id)->parent;
+    return tree->next_sibling.items[id];
+}
+
+void call_tree_by_function(const struct call_tree *tree, struct call_cost *by_function,
+                           size_t function_count)
+{
+    SCOPED(memory) uint32_t *on_path = NEW_ARRAY(uint32_t, function_count);
+    SCOPED(vector) u32_vector path = {0};
+    size_t depth = 0;
+    for (call_id id = 0; (id = call_tree_next(tree, id, true, &depth));) {
+        while (path.count && path.count >= depth)
+            on_path[path.items[--path.count]]--;
+        function_id function = call_tree_get(tree, id)->function;
+        cost_add(&by_function[function].self, tree->costs.items[id].self);
+        if (on_path[function]++ == 0)
+            cost_add(&by_function[function].total, tree->costs.items[id].total);
+        vector_push(&path, function);
+    }
+}
+
+void call_tree_invert(const struct call_tree *tree, struct call_tree *inverted)
+{
+    for (call_id leaf = 1; leaf < tree->calls.count; leaf++) {
+        struct cost self = tree->costs.items[leaf].self;
+        if (!self.count && !self.weight)
+            continue;
+        call_id path = 0;
+        call_id id = leaf;
+        for (int depth = 0; id && depth < MAX_INVERTED_DEPTH; depth++) {
+            path = call_tree_child(inverted, path, call_tree_get(tree, id)->function);
+            id = call_tree_get(tree, id)->parent;
+        }
+        cost_add(&inverted->costs.items[path].self, self);
+    }
+    call_tree_finish(inverted);
+}

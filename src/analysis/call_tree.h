@@ -1,0 +1,71 @@
+// Costs by path of functions. Everything is added up before anything is left out, so a function
+// that is reached by many small paths keeps its whole cost.
+#pragma once
+
+#include "analysis/functions.h"
+
+struct cost {
+    uint64_t count;  // of samples, say
+    uint64_t weight; // what they stand for
+};
+
+static inline void cost_add(struct cost *total, struct cost cost)
+{
+    total->count += cost.count;
+    total->weight += cost.weight;
+}
+
+// For qsort: the heavier first.
+static inline int cost_compare(struct cost left, struct cost right)
+{
+    return left.weight != right.weight ? COMPARE(right.weight, left.weight)
+                                       : COMPARE(right.count, left.count);
+}
+
+typedef uint32_t call_id; // 0 is the root, which is no function; a parent's id is the lower one
+
+struct call {
+    call_id parent;
+    function_id function;
+};
+
+struct call_cost {
+    struct cost self;
+    struct cost total; // with callees; set by call_tree_finish()
+};
+
+struct call_tree {
+    struct pool calls;
+    VECTOR(struct call_cost) costs;
+    u32_vector call_of_stack; // 0 until it is needed
+    u32_vector first_child;   // heaviest first; set by call_tree_finish()
+    u32_vector next_sibling;
+};
+
+void call_tree_init(struct call_tree *tree);
+void call_tree_cleanup(struct call_tree *tree);
+
+call_id call_tree_child(struct call_tree *tree, call_id parent, function_id function);
+// The path of a stack, with its inlined functions.
+call_id call_tree_of_stack(struct call_tree *tree, const struct catalog *catalog,
+                           struct function_table *functions, stack_id stack);
+void call_tree_finish(struct call_tree *tree);
+
+static inline const struct call *call_tree_get(const struct call_tree *tree, call_id id)
+{
+    return pool_get(&tree->calls, id);
+}
+
+// The rest needs a finished tree.
+
+// The call after `id` in depth-first order, or 0. `descend` false steps over its callees.
+call_id call_tree_next(const struct call_tree *tree, call_id id, bool descend, size_t *depth);
+// Adds up by function. A recursive function's total counts each sample once.
+void call_tree_by_function(const struct call_tree *tree, struct call_cost *by_function,
+                           size_t function_count);
+
+enum {
+    MAX_INVERTED_DEPTH = 128
+};
+// Fills and finishes `inverted`, in which each function's children are its callers.
+void call_tree_invert(const struct call_tree *tree, struct call_tree *inverted);

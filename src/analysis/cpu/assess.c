@@ -1,0 +1,231 @@
+// How far a CPU profile can be trusted, and what would improve it.
+#include <inttypes.h>
+
+#include "analysis/cpu/profile.h"
+#include "base/text.h"
+#include "base/units.h"
+
+// Smaller shares are noise, and not worth a row or a note.
+#define NOTEWORTHY_RATIO 0.01
+#define LOW_COVERAGE_RATIO 0.9
+enum {
+    FEW_SAMPLES = 100,
+    MODULES_IN_A_NOTE = 3
+};
+
+static double ratio(uint64_t part, uint64_t whole)
+{
+    return whole ? (double)part / (double)whole : NAN;
+}
+
+const char *gap_name(enum gap_kind kind)
+{
+    return kind == GAP_KERNEL ? "[kernel, not sampled]" : "[too brief to sample]";
+}
+
+// A thread's first sample comes after a whole period, so half a period goes unsampled on average.
+static void split_gap(struct thread_tally *thread, uint64_t gap_ns, uint64_t period_ns)
+{
+    thread->gap_ns[GAP_BRIEF] =
+        thread->metered_ns < period_ns ? gap_ns : min_u64(gap_ns, period_ns / 2);
+    thread->gap_ns[GAP_KERNEL] = gap_ns - thread->gap_ns[GAP_BRIEF];
+}
+
+// Lost samples belong to no thread, so each thread's gap gives up its share to them.
+static void share_out_gap(struct cpu_profile *profile, uint64_t gap_ns, uint64_t metered_ns,
+                          uint64_t totals_ns[GAP_KINDS])
+{
+    uint64_t unsampled_ns = 0;
+    VECTOR_EACH(thread, &profile->threads)
+        unsampled_ns += excess_u64(thread->metered_ns, thread->sampled.weight);
+    VECTOR_EACH(thread, &profile->threads) {
+        unsigned __int128 own_ns = excess_u64(thread->metered_ns, thread->sampled.weight);
+        split_gap(thread, (uint64_t)(own_ns * gap_ns / max_u64(unsampled_ns, 1)),
+                  profile->period_ns);
+        for (enum gap_kind kind = 0; kind < GAP_KINDS; kind++)
+            totals_ns[kind] += thread->gap_ns[kind];
+    }
+    bool kernel_sampled = info_number(profile->context->info, "cpu.kernel_sampled", 1);
+    for (enum gap_kind kind = 0; kind < GAP_KINDS; kind++) {
+        bool shown = !kernel_sampled && ratio(totals_ns[kind], metered_ns) >= NOTEWORTHY_RATIO;
+        VECTOR_EACH(thread, &profile->threads)
+            thread->gap_ns[kind] *= shown;
+    }
+}
+
+void cpu_profile_find_gaps(struct cpu_profile *profile)
+{
+    const struct analysis_context *context = profile->context;
+    struct quality *quality = context->quality;
+    // CPU time has no stack, so it cannot be compared with samples that were chosen by theirs.
+    if (!profile->is_clock || context->filter->tests_stacks)
+        return;
+    uint64_t sampled_ns = profile->sampled.weight;
+    uint64_t lost_ns = profile->lost_samples * profile->period_ns;
+    uint64_t metered_ns = 0;
+    VECTOR_EACH(thread, &profile->threads)
+        metered_ns += thread->metered_ns;
+    if (!info_number(context->info, "cpu.time_metered", 0)) {
+        if (info_number(context->info, "cpu.kernel_sampled", 0))
+            quality->cpu_coverage_ratio = ratio(sampled_ns, sampled_ns + lost_ns);
+        return;
+    }
+    metered_ns = max_u64(metered_ns, sampled_ns + (context->filter->tests_anything ? 0 : lost_ns));
+    quality->cpu_coverage_ratio = ratio(sampled_ns, metered_ns);
+
+    uint64_t totals_ns[GAP_KINDS] = {0};
+    share_out_gap(profile, excess_u64(metered_ns, sampled_ns + lost_ns), metered_ns, totals_ns);
+    double kernel = ratio(totals_ns[GAP_KERNEL], metered_ns);
+    double brief = ratio(totals_ns[GAP_BRIEF], metered_ns);
+    if (!info_number(context->info, "cpu.kernel_sampled", 1) && kernel >= NOTEWORTHY_RATIO)
+        quality_note(
+            quality,
+            "%s of the CPU time has no samples, because this user may not sample the kernel. "
+            "To see inside it, record with sudo, or: sudo sysctl kernel.perf_event_paranoid=1",
+            percent_text(kernel).text);
+    else if (kernel >= 1 - LOW_COVERAGE_RATIO)
+        quality_note(
+            quality,
+            "%s of the CPU time has no samples. A hypervisor may have held the CPU, or the "
+            "kernel ran with interrupts off, which only -e cycles can sample.",
+            percent_text(kernel).text);
+    if (brief >= 1 - LOW_COVERAGE_RATIO)
+        quality_note(
+            quality,
+            "%s of the CPU time was in threads too brief to sample. Record with a higher -F, "
+            "or with --cgroup or -a.",
+            percent_text(brief).text);
+}
+
+static void append_top_modules(struct buffer *text, struct ranking *modules,
+                               const struct catalog *catalog)
+{
+    ranking_sort(modules);
+    for (size_t i = 0; i < min_u64(modules->rows.count, MODULES_IN_A_NOTE); i++) {
+        const struct ranked *row = &modules->rows.items[i];
+        if (row->cost.count * 20 < modules->rows.items[0].cost.count)
+            break;
+        const char *name = catalog_module_name(catalog, (module_id)row->key);
+        buffer_format(text, "%s%s", i ? ", " : "", *name ? name : "unmapped memory");
+    }
+}
+
+// By stack: how many samples have it as a prefix.
+static uint64_t *count_prefixes(const struct cpu_profile *profile)
+{
+    const struct catalog *catalog = profile->context->catalog;
+    uint64_t *counts = NEW_ARRAY(uint64_t, catalog->stacks.count);
+    VECTOR_EACH(row, &profile->stacks.rows)
+        counts[(stack_id)row->key] += row->cost.count;
+    for (stack_id id = catalog->stacks.count; --id;)
+        counts[catalog_stack(catalog, id)->parent] += counts[id];
+    return counts;
+}
+
+static const char *naming_remedy(const struct catalog *catalog, module_id id)
+{
+    const char *name = catalog_module_name(catalog, id);
+    if (text_equals(name, "[jit]"))
+        return "Have the runtime write a perf map (node --perf-basic-prof, python -X perf).";
+    if (text_equals(name, "[kernel]"))
+        return "kernel.kptr_restrict hides the kernel's names; record with sudo.";
+    if (!catalog_module(catalog, id)->identity)
+        return "The code was gone or unreadable before sonde could open it.";
+    return "Install debug symbols (Debian: PACKAGE-dbgsym) or set DEBUGINFOD_URLS, then record "
+           "again "
+           "or add --rename.";
+}
+
+static void assess_names(const struct cpu_profile *profile, const uint64_t *prefixes)
+{
+    const struct analysis_context *context = profile->context;
+    const struct catalog *catalog = context->catalog;
+    SCOPED(ranking) struct ranking unnamed = {0};
+    uint64_t frames = 0;
+    uint64_t named = 0;
+    for (stack_id id = 1; id < catalog->stacks.count; id++) {
+        if (!prefixes[id])
+            continue;
+        frame_id frame = catalog_stack(catalog, id)->frame;
+        struct function_list list = function_table_of_frame(context->functions, frame);
+        const struct function *function =
+            function_table_get(context->functions, list.ids[list.count - 1]);
+        if (function->kind == STEP_MARKER)
+            continue;
+        frames += prefixes[id];
+        if (function->named)
+            named += prefixes[id];
+        else
+            ranking_add(&unnamed, catalog_frame(catalog, frame)->module,
+                        (struct cost){prefixes[id]});
+    }
+    context->quality->named_frame_ratio = ratio(named, frames);
+    if (!unnamed.rows.count || ratio(frames - named, frames) < 5 * NOTEWORTHY_RATIO)
+        return;
+    SCOPED(buffer) struct buffer modules = {0};
+    append_top_modules(&modules, &unnamed, catalog);
+    quality_note(context->quality, "%s of frames have no name, in %s. %s",
+                 percent_text(ratio(frames - named, frames)).text, buffer_text(&modules),
+                 naming_remedy(catalog, (module_id)unnamed.rows.items[0].key));
+}
+
+static void assess_cuts(const struct cpu_profile *profile, const uint64_t *prefixes)
+{
+    const struct analysis_context *context = profile->context;
+    const struct catalog *catalog = context->catalog;
+    uint64_t samples = profile->sampled.count;
+    struct short_text copied = size_text(info_number(context->info, "cpu.stack_copy_bytes", 0));
+    if (ratio(profile->endings[STACK_JOINED], samples) >= NOTEWORTHY_RATIO)
+        quality_note(context->quality,
+                     "%s of stacks were joined: their outer frames lay beyond the %s copied with a "
+                     "sample, and were the same in the live thread before and after it.",
+                     percent_text(ratio(profile->endings[STACK_JOINED], samples)).text,
+                     copied.text);
+    if (ratio(profile->endings[STACK_CUT_DEPTH], samples) >= NOTEWORTHY_RATIO)
+        quality_note(
+            context->quality,
+            "%s of stacks start at [cut]: they reach beyond the %s copied with a sample, or "
+            "across untouched or switched stack. Their outer functions' totals are too low.",
+            percent_text(ratio(profile->endings[STACK_CUT_DEPTH], samples)).text, copied.text);
+    if (!(ratio(profile->endings[STACK_CUT_NO_RULE], samples) >= NOTEWORTHY_RATIO))
+        return;
+
+    SCOPED(ranking) struct ranking ends = {0};
+    for (stack_id id = 1; id < catalog->stacks.count; id++) {
+        const struct stack_node *node = catalog_stack(catalog, id);
+        const struct frame *caller =
+            catalog_frame(catalog, catalog_stack(catalog, node->parent)->frame);
+        if (prefixes[id] && caller->kind == FRAME_SYNTHETIC)
+            ranking_add(&ends, catalog_frame(catalog, node->frame)->module,
+                        (struct cost){prefixes[id]});
+    }
+    SCOPED(buffer) struct buffer modules = {0};
+    append_top_modules(&modules, &ends, catalog);
+    quality_note(context->quality,
+                 "%s of stacks start at [cut] in code that cannot be unwound (%s). Build it with "
+                 "-fasynchronous-unwind-tables or -fno-omit-frame-pointer.",
+                 percent_text(ratio(profile->endings[STACK_CUT_NO_RULE], samples)).text,
+                 modules.count ? buffer_text(&modules) : "unknown");
+}
+
+void cpu_profile_assess(const struct cpu_profile *profile)
+{
+    const struct analysis_context *context = profile->context;
+    struct quality *quality = context->quality;
+    uint64_t samples = profile->sampled.count;
+    quality->samples = samples;
+    quality->whole_stack_ratio = ratio(profile->endings[STACK_WHOLE], samples);
+    quality->joined_stack_ratio = ratio(profile->endings[STACK_JOINED], samples);
+    SCOPED(memory) uint64_t *prefixes = count_prefixes(profile);
+    assess_cuts(profile, prefixes);
+    assess_names(profile, prefixes);
+    if (!samples && context->filter->tests_anything)
+        quality_note(quality, "No sample passes the filters.");
+    else if (!samples)
+        quality_note(quality, "There are no samples: the target waited, or ran too briefly.");
+    else if (samples < FEW_SAMPLES)
+        quality_note(quality,
+                     "With only %" PRIu64
+                     " samples, shares are rough. Record for longer, or with a higher -F.",
+                     samples);
+}

@@ -1,0 +1,90 @@
+// The state of the cpu view, shared by the files that make its tables.
+#pragma once
+
+#include "analysis/analysis.h"
+#include "analysis/ranking.h"
+
+// CPU time that no sample stands for, shown as a function so that shares stay true.
+enum gap_kind {
+    GAP_KERNEL,
+    GAP_BRIEF,
+    GAP_KINDS
+};
+
+struct thread_tally {
+    struct cost sampled;
+    uint64_t metered_ns;
+    uint64_t gap_ns[GAP_KINDS];
+};
+
+struct interval {
+    uint64_t index;
+    struct cost cost;
+    function_id top_function;
+    struct cost top_cost;
+};
+
+// A row of the source and disassembly tables.
+struct listing_row {
+    const char *place; // a file, or an address
+    uint32_t line;
+    struct call_cost cost;
+    const char *text;
+};
+
+struct listing {
+    const char *function;
+    VECTOR(struct listing_row) rows;
+    struct string_pool strings;
+};
+
+struct cpu_profile {
+    const struct analysis_context *context;
+    char *event; // NULL until the first sample, if the recording does not say
+    string_id event_id;
+    bool is_clock; // weights are nanoseconds
+    uint64_t period_ns;
+
+    // From the events.
+    struct ranking events;               // by name
+    struct ranking stacks;               // by comm and stack
+    VECTOR(struct thread_tally) threads; // by id
+    uint64_t endings[STACK_ENDING_COUNT];
+    uint64_t lost_samples;
+    uint64_t interval_ns;
+    VECTOR(struct interval) intervals;
+    struct ranking interval_functions; // of the last interval
+
+    // From finishing.
+    struct cost sampled;
+    struct cost total; // with the gaps
+    struct call_tree tree;
+    struct ranking paths;          // by comm and call
+    struct call_cost *by_function; // by id
+
+    struct listing source;
+    struct listing disassembly;
+};
+
+// Sets each thread's gaps and the quality's coverage.
+void cpu_profile_find_gaps(struct cpu_profile *profile);
+const char *gap_name(enum gap_kind kind);
+// Fills in the rest of the quality, with notes.
+void cpu_profile_assess(const struct cpu_profile *profile);
+
+static inline struct cell cell_time(const struct cpu_profile *profile, struct cost cost)
+{
+    return cell_number_if(profile->is_clock, cost.weight);
+}
+
+static inline struct cell cell_part(const struct cpu_profile *profile, struct cost cost)
+{
+    return cell_share(cost.weight, profile->total.weight);
+}
+
+// Whether a row of this cost is within --min and --max.
+bool cpu_profile_shows(const struct cpu_profile *profile, struct cost cost);
+
+extern const struct table_maker cpu_functions_table, cpu_modules_table, cpu_commands_table,
+    cpu_threads_table, cpu_lines_table, cpu_events_table, cpu_intervals_table, cpu_tree_table,
+    cpu_callers_table, cpu_stacks_table, cpu_source_table, cpu_disassembly_table;

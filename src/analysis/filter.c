@@ -1,0 +1,183 @@
+#include "analysis/filter.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+enum {
+    MARK_KNOWN = 1,
+    MARK_FOCUSED = 2,
+    MARK_EXCLUDED = 4
+};
+
+// Where a schema has the fields that are tested; -1 where it has none.
+union field_places {
+    struct {
+        int16_t stack;
+        int16_t cpu;
+        int16_t span;
+        int16_t known;
+    };
+    uint64_t packed;
+};
+
+void filter_init(struct filter *filter, const struct filter_settings *settings,
+                 const struct catalog *catalog, struct function_table *functions,
+                 uint64_t recording_begin_ns)
+{
+    *filter = (struct filter){
+        .settings = settings,
+        .catalog = catalog,
+        .functions = functions,
+        .begin_ns = settings->begin_ns ? recording_begin_ns + settings->begin_ns : 0,
+        .end_ns = settings->end_ns ? recording_begin_ns + settings->end_ns - 1 : UINT64_MAX,
+        .tests_threads = settings->pids.count || settings->tids.count || settings->comms.count,
+        .tests_stacks = settings->focus.count || settings->excluded_functions.count ||
+                        settings->excluded_sources.count,
+    };
+    filter->tests_anything = filter->tests_threads || filter->tests_stacks ||
+                             settings->cpus.count || settings->begin_ns || settings->end_ns;
+}
+
+void filter_cleanup(struct filter *filter)
+{
+    vector_free(&filter->thread_verdicts);
+    vector_free(&filter->frame_marks);
+    vector_free(&filter->stack_marks);
+    map_cleanup(&filter->field_places);
+    vector_free(&filter->kept);
+}
+
+static bool allows(const u64_vector *allowed, uint64_t value)
+{
+    return !allowed->count || u64_vector_contains(allowed, value);
+}
+
+static bool thread_passes(struct filter *filter, thread_id id)
+{
+    vector_extend(&filter->thread_verdicts, (size_t)id + 1);
+    uint8_t *verdict = &filter->thread_verdicts.items[id];
+    if (!*verdict) {
+        const struct filter_settings *settings = filter->settings;
+        const struct thread *thread = catalog_thread(filter->catalog, id);
+        bool named = !settings->comms.count;
+        VECTOR_EACH(pattern, &settings->comms)
+            named |= text_matches(*pattern, catalog_string(filter->catalog, thread->comm));
+        bool passes =
+            named && allows(&settings->pids, thread->pid) && allows(&settings->tids, thread->tid);
+        *verdict = passes ? MARK_KNOWN : MARK_EXCLUDED;
+    }
+    return *verdict == MARK_KNOWN;
+}
+
+static bool any_matches_function(const text_vector *patterns, const struct function *function)
+{
+    VECTOR_EACH(pattern, patterns) {
+        if (function_matches(function, *pattern))
+            return true;
+    }
+    return false;
+}
+
+// A pattern names a file by its path, its name, or a folder that it is in.
+static bool any_matches_source(const text_vector *patterns, const char *path)
+{
+    VECTOR_EACH(pattern, patterns) {
+        size_t length = strlen(*pattern);
+        bool in_folder = length && text_starts_with(path, *pattern) &&
+                         ((*pattern)[length - 1] == '/' || path[length] == '/');
+        if (*path &&
+            (in_folder || text_matches(*pattern, path) || text_matches(*pattern, path_base(path))))
+            return true;
+    }
+    return false;
+}
+
+static uint8_t frame_mark(struct filter *filter, frame_id frame)
+{
+    vector_extend(&filter->frame_marks, (size_t)frame + 1);
+    uint8_t *mark = &filter->frame_marks.items[frame];
+    if (*mark)
+        return *mark;
+    const struct filter_settings *settings = filter->settings;
+    struct function_list functions = function_table_of_frame(filter->functions, frame);
+    struct locations locations = catalog_locations(filter->catalog, frame);
+    *mark = MARK_KNOWN;
+    for (size_t i = 0; i < functions.count; i++) {
+        const struct function *function = function_table_get(filter->functions, functions.ids[i]);
+        const char *file =
+            i < locations.count ? catalog_string(filter->catalog, locations.items[i].file) : "";
+        if (any_matches_function(&settings->focus, function))
+            *mark |= MARK_FOCUSED;
+        if (any_matches_function(&settings->excluded_functions, function) ||
+            any_matches_source(&settings->excluded_sources, file))
+            *mark |= MARK_EXCLUDED;
+    }
+    return *mark;
+}
+
+static bool stack_passes(struct filter *filter, stack_id stack)
+{
+    // A parent has a lower id than its children, so marks can be made in order.
+    while (filter->stack_marks.count <= stack) {
+        stack_id id = (stack_id)filter->stack_marks.count;
+        const struct stack_node *node = catalog_stack(filter->catalog, id);
+        vector_push(&filter->stack_marks,
+                    id ? filter->stack_marks.items[node->parent] | frame_mark(filter, node->frame)
+                       : 0);
+    }
+    uint8_t mark = filter->stack_marks.items[stack];
+    return !(mark & MARK_EXCLUDED) && (!filter->settings->focus.count || (mark & MARK_FOCUSED));
+}
+
+static union field_places places_of(struct filter *filter, const struct schema *schema)
+{
+    uint64_t *packed = &map_put(&filter->field_places, (uintptr_t)schema)->number;
+    if (!*packed) {
+        int stack = schema_find_field(schema, "stack");
+        union field_places places = {
+            .stack =
+                (int16_t)(stack >= 0 && schema->fields[stack].type == FIELD_STACK ? stack : -1),
+            .cpu = (int16_t)schema_find_field(schema, "cpu"),
+            .span = (int16_t)schema_find_field(schema, "span_ns"),
+            .known = 1,
+        };
+        *packed = places.packed;
+    }
+    return (union field_places){.packed = *packed};
+}
+
+static bool event_passes(struct filter *filter, const struct event *event)
+{
+    union field_places places = places_of(filter, event->schema);
+    uint64_t span_ns = places.span >= 0 ? event->values[places.span] : 0;
+    return event->time_ns >= filter->begin_ns &&
+           excess_u64(event->time_ns, span_ns) <= filter->end_ns &&
+           (!filter->tests_threads || event->kind == EVENT_LOSS ||
+            thread_passes(filter, event->thread)) &&
+           (places.cpu < 0 || allows(&filter->settings->cpus, event->values[places.cpu])) &&
+           (!filter->tests_stacks || places.stack < 0 ||
+            stack_passes(filter, (stack_id)event->values[places.stack]));
+}
+
+struct event_batch filter_apply(struct filter *filter, struct event_batch events)
+{
+    if (!filter->tests_anything)
+        return events;
+    filter->kept.count = 0;
+    for (size_t i = 0; i < events.count; i++) {
+        if (event_passes(filter, &events.items[i]))
+            vector_push(&filter->kept, events.items[i]);
+    }
+    return (struct event_batch){filter->kept.items, filter->kept.count};
+}
+
+uint64_t filter_prorate(const struct filter *filter, uint64_t time_ns, uint64_t span_ns,
+                        uint64_t amount)
+{
+    uint64_t first_ns = excess_u64(time_ns, span_ns);
+    if (first_ns >= filter->begin_ns && time_ns <= filter->end_ns)
+        return amount;
+    uint64_t inside_ns =
+        excess_u64(min_u64(time_ns, filter->end_ns), max_u64(first_ns, filter->begin_ns));
+    return span_ns ? (uint64_t)((unsigned __int128)amount * inside_ns / span_ns) : 0;
+}

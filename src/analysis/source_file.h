@@ -1,0 +1,24 @@
+// A source file as lines, for showing beside costs. LF and CRLF both end a line, and a UTF-8 byte
+// order mark is dropped. Limit: 64 MiB.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+// All zeros is a file with no lines.
+struct source_file {
+    struct buffer text;
+    text_vector lines;
+    uint64_t modified_unix_ns;
+};
+
+MUST_USE struct error *source_file_read(struct source_file *file, const char *path);
+// Splits `file->text`.
+MUST_USE struct error *source_file_split(struct source_file *file);
+// Counting from 1; NULL past the end.
+const char *source_file_line(const struct source_file *file, uint64_t number);
+void source_file_cleanup(struct source_file *file);
+
+// Applies the first "OLD=NEW" whose OLD is a leading part of the path, in whole folder names.
+// The caller frees the result.
+char *source_path_map(const text_vector *maps, const char *path);

@@ -1,0 +1,156 @@
+#include "base/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "base/units.h"
+
+struct start_failure {
+    int changing_user;
+    int code;
+};
+
+struct error *account_find(const char *user, struct account *account)
+{
+    const struct passwd *entry = getpwnam(user);
+    uint64_t uid = 0;
+    if (!entry) {
+        if (error_discard(count_parse(user, &uid)) || uid >= UINT32_MAX)
+            return error_new("there is no user '%s'", user);
+        entry = getpwuid((uid_t)uid);
+    }
+    if (entry)
+        *account = (struct account){entry->pw_uid, entry->pw_gid, string_copy(entry->pw_name),
+                                    string_copy(entry->pw_dir)};
+    else
+        *account = (struct account){.uid = (uid_t)uid, .gid = (gid_t)uid};
+    return NULL;
+}
+
+bool account_of_sudo_caller(struct account *account)
+{
+    const char *uid = getenv("SUDO_UID");
+    if (geteuid() != 0 || !uid || error_discard(account_find(uid, account)))
+        return false;
+    const char *group = getenv("SUDO_GID");
+    uint64_t gid;
+    if (group && !error_discard(count_parse(group, &gid)))
+        account->gid = (gid_t)gid;
+    return true;
+}
+
+void account_cleanup(struct account *account)
+{
+    free(MOVE(account->name));
+    free(MOVE(account->home));
+}
+
+static bool become(const struct account *account)
+{
+    if (account->uid == geteuid())
+        return true;
+    int grouped = account->name ? initgroups(account->name, account->gid) : setgroups(0, NULL);
+    if (grouped < 0 || setgid(account->gid) < 0 || setuid(account->uid) < 0)
+        return false;
+    if (account->name) {
+        setenv("HOME", account->home, 1);
+        setenv("USER", account->name, 1);
+        setenv("LOGNAME", account->name, 1);
+    }
+    return true;
+}
+
+_Noreturn static void run_when_released(int channel, char *const *command,
+                                        const struct account *account)
+{
+    char release;
+    if (TEMP_FAILURE_RETRY(read(channel, &release, 1)) == 1) {
+        struct start_failure failure = {.changing_user = account && !become(account)};
+        if (!failure.changing_user)
+            execvp(command[0], command);
+        failure.code = errno;
+        send(channel, &failure, sizeof failure, MSG_NOSIGNAL);
+    }
+    _exit(125);
+}
+
+struct error *child_fork(char *const *command, const struct account *account, struct child *child)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_from_errno("socketpair");
+    SCOPED(fd) int ours = ends[0];
+    SCOPED(fd) int theirs = ends[1];
+    pid_t pid = fork();
+    if (pid < 0)
+        return error_from_errno("fork");
+    if (pid == 0) {
+        close(ours);
+        run_when_released(theirs, command, account);
+    }
+    *child = (struct child){.pid = pid, .channel = fd_move(&ours)};
+    return NULL;
+}
+
+struct error *child_release(struct child *child, const char *program)
+{
+    SCOPED(fd) int channel = fd_move(&child->channel);
+    struct start_failure failure;
+    // A child that was killed meanwhile takes nothing; waiting for it tells the rest.
+    send(channel, "", 1, MSG_NOSIGNAL);
+    if (TEMP_FAILURE_RETRY(recv(channel, &failure, sizeof failure, 0)) != sizeof failure)
+        return NULL;
+    waitpid(child->pid, NULL, 0);
+    if (failure.changing_user)
+        return error_new("cannot change user: %s; --user needs root", strerror(failure.code));
+    errno = failure.code;
+    return error_from_errno("cannot run %s", program);
+}
+
+void child_cleanup(struct child *child)
+{
+    if (child->pid <= 0 || child->channel < 0)
+        return;
+    fd_cleanup(&child->channel);
+    waitpid(child->pid, NULL, 0);
+}
+
+int child_exit_code(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+struct error *child_output(const char *const *command, size_t limit, struct buffer *output)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_from_errno("pipe");
+    SCOPED(fd) int from_child = ends[0];
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    pid_t pid;
+    int code = posix_spawnp(&pid, command[0], &actions, NULL, (char *const *)command, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    if (code) {
+        errno = code;
+        return error_from_errno("cannot run %s", command[0]);
+    }
+    struct error *error = fd_read_all(from_child, limit, output);
+    fd_cleanup(&from_child);
+    int status = 0;
+    TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+    TRY_IN(error, "the output of %s", command[0]);
+    if (status)
+        return error_new("%s failed with status %d", command[0], child_exit_code(status));
+    return NULL;
+}

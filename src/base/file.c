@@ -1,0 +1,115 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+struct error *fd_write_all(int fd, const void *data, size_t size)
+{
+    for (const char *at = data; size;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, at, size));
+        if (written < 0)
+            return error_from_errno("write");
+        at += written;
+        size -= (size_t)written;
+    }
+    return NULL;
+}
+
+struct error *fd_read_at(int fd, void *data, size_t size, uint64_t offset)
+{
+    for (char *at = data; size;) {
+        ssize_t got = TEMP_FAILURE_RETRY(pread(fd, at, size, (off_t)offset));
+        if (got < 0)
+            return error_from_errno("read");
+        if (got == 0)
+            return error_new("the file ends early");
+        at += got;
+        size -= (size_t)got;
+        offset += (uint64_t)got;
+    }
+    return NULL;
+}
+
+struct error *fd_read_all(int fd, size_t limit, struct buffer *contents)
+{
+    for (size_t total = 0; total <= limit;) {
+        vector_reserve(contents, 4096);
+        ssize_t got = TEMP_FAILURE_RETRY(
+            read(fd, contents->items + contents->count, contents->capacity - contents->count));
+        if (got < 0)
+            return error_from_errno("read");
+        if (got == 0)
+            return NULL;
+        contents->count += (size_t)got;
+        total += (size_t)got;
+    }
+    return error_new("it is larger than the limit of %zu bytes", limit);
+}
+
+struct error *stream_flush(FILE *stream)
+{
+    return fflush(stream) != 0 || ferror(stream) ? error_from_errno("write") : NULL;
+}
+
+int file_open_regular(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return -1;
+    if (!S_ISREG(status.st_mode)) {
+        errno = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
+        return -1;
+    }
+    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+}
+
+struct error *file_read(const char *path, size_t limit, struct buffer *contents)
+{
+    SCOPED(fd) int fd = file_open_regular(path);
+    if (fd < 0)
+        return error_from_errno("%s", path);
+    TRY_IN(fd_read_all(fd, limit, contents), "%s", path);
+    return NULL;
+}
+
+char *file_text(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    SCOPED(memory) char *path = string_format_list(format, arguments);
+    va_end(arguments);
+
+    SCOPED(fd) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    SCOPED(buffer) struct buffer contents = {0};
+    if (fd < 0 || error_discard(fd_read_all(fd, MIB(64), &contents)))
+        return NULL;
+    if (contents.count && contents.items[contents.count - 1] == '\n')
+        contents.count--;
+    buffer_text(&contents);
+    return (char *)MOVE(contents.items);
+}
+
+long long file_integer(const char *path, long long fallback)
+{
+    SCOPED(memory) char *text = file_text("%s", path);
+    if (!text)
+        return fallback;
+    char *end;
+    long long value = strtoll(text, &end, 10);
+    return end == text ? fallback : value;
+}
+
+const char *path_base(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *path_directory(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return string_copy(".");
+    return string_copy_part(path, slash == path ? 1 : (size_t)(slash - path));
+}

@@ -1,0 +1,195 @@
+#include "base/proc.h"
+
+#include <sys/sysmacros.h>
+#include <sys/uio.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/map.h"
+#include "base/text.h"
+
+// Field numbers of /proc/PID/stat, and bits of its flags field.
+enum {
+    STAT_STATE = 3,
+    STAT_PARENT = 4,
+    STAT_FLAGS = 9,
+    STAT_START = 22,
+    STAT_CPU = 39
+};
+enum {
+    TASK_EXITING = 0x4,
+    TASK_KERNEL_THREAD = 0x200000
+};
+
+bool proc_parse_stat(const char *text, struct proc_stat *stat)
+{
+    // The name may itself hold parentheses and spaces.
+    const char *open = strchr(text, '(');
+    const char *close = strrchr(text, ')');
+    if (!open || !close || close < open || close[1] != ' ' || !close[2])
+        return false;
+    *stat = (struct proc_stat){.state = close[2]};
+    memcpy(stat->comm, open + 1, min_u64((size_t)(close - open - 1), sizeof stat->comm - 1));
+
+    uint64_t fields[STAT_CPU + 1] = {0};
+    const char *at = close + 3;
+    for (int field = STAT_STATE + 1; field <= STAT_CPU; field++) {
+        char *end;
+        fields[field] = strtoull(at, &end, 10);
+        if (end == at)
+            return false;
+        at = end;
+    }
+    stat->parent = (pid_t)fields[STAT_PARENT];
+    stat->exiting = (fields[STAT_FLAGS] & TASK_EXITING) || stat->state == 'Z' || stat->state == 'X';
+    stat->kernel_thread = fields[STAT_FLAGS] & TASK_KERNEL_THREAD;
+    stat->start_ns = fields[STAT_START] * (SECONDS(1) / (uint64_t)sysconf(_SC_CLK_TCK));
+    stat->cpu = (int)fields[STAT_CPU];
+    return true;
+}
+
+bool proc_read_stat(pid_t pid, pid_t tid, struct proc_stat *stat)
+{
+    SCOPED(memory) char *text = file_text("/proc/%d/task/%d/stat", pid, tid);
+    return text && proc_parse_stat(text, stat);
+}
+
+char *proc_status_field(pid_t pid, const char *key)
+{
+    SCOPED(memory) char *status = file_text("/proc/%d/status", pid);
+    return text_field(status, key);
+}
+
+pid_t proc_inner_pid(pid_t pid)
+{
+    SCOPED(memory) char *pids = proc_status_field(pid, "NStgid");
+    if (!pids)
+        return pid;
+    const char *last = strrchr(pids, '\t');
+    return (pid_t)strtol(last ? last : pids, NULL, 10);
+}
+
+pid_t proc_process_of(pid_t tid)
+{
+    SCOPED(memory) char *group = proc_status_field(tid, "Tgid");
+    return group ? (pid_t)strtol(group, NULL, 10) : 0;
+}
+
+static void list_numbered(const char *path, u64_vector *numbers)
+{
+    SCOPED(directory) DIR *directory = opendir(path);
+    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
+        char *end;
+        uint64_t number = strtoull(entry->d_name, &end, 10);
+        if (number && !*end)
+            vector_push(numbers, number);
+    }
+}
+
+void proc_list_processes(u64_vector *pids)
+{
+    list_numbered("/proc", pids);
+}
+
+void proc_list_threads(pid_t pid, u64_vector *tids)
+{
+    SCOPED(memory) char *path = string_format("/proc/%d/task", pid);
+    list_numbered(path, tids);
+}
+
+void proc_add_descendants(u64_vector *pids)
+{
+    // /proc/PID/task/TID/children is not in every kernel, so this goes by each process's parent.
+    SCOPED(vector) u64_vector all = {0};
+    SCOPED(vector) u64_vector families = {0}; // parent and child, sorted
+    proc_list_processes(&all);
+    VECTOR_EACH(pid, &all) {
+        struct proc_stat stat;
+        if ((pid_t)*pid != getpid() && proc_read_stat((pid_t)*pid, (pid_t)*pid, &stat))
+            vector_push(&families, key_pair((uint32_t)stat.parent, (uint32_t)*pid));
+    }
+    vector_sort(&families, compare_leading_u64);
+
+    SCOPED(map) struct map listed = {0};
+    VECTOR_EACH(pid, pids)
+        map_put(&listed, *pid)->number = 1;
+    for (size_t i = 0; i < pids->count; i++) {
+        uint32_t parent = (uint32_t)pids->items[i];
+        for (size_t at = vector_rank(&families, key_pair(parent, 0));
+             at < families.count && families.items[at] >> 32 == parent; at++) {
+            uint32_t child = (uint32_t)families.items[at];
+            if (map_put(&listed, child)->number++ == 0)
+                vector_push(pids, child);
+        }
+    }
+}
+
+bool proc_is_alive(pid_t pid)
+{
+    struct proc_stat stat;
+    if (!proc_read_stat(pid, pid, &stat))
+        return false;
+    if (!stat.exiting)
+        return true;
+    SCOPED(vector) u64_vector tids = {0};
+    proc_list_threads(pid, &tids);
+    VECTOR_EACH(tid, &tids) {
+        if (proc_read_stat(pid, (pid_t)*tid, &stat) && !stat.exiting)
+            return true;
+    }
+    return false;
+}
+
+// Reads a number and the separator behind it. The end of the line may stand for a space.
+static bool read_field(const char **at, int base, char separator, uint64_t *value)
+{
+    char *end;
+    *value = strtoull(*at, &end, base);
+    if (end == *at || (*end != separator && (*end || separator != ' ')))
+        return false;
+    *at = *end ? end + 1 : end;
+    return true;
+}
+
+bool proc_parse_mapping(const char *line, struct proc_mapping *mapping)
+{
+    const char *at = line;
+    if (!read_field(&at, 16, '-', &mapping->start) || !read_field(&at, 16, ' ', &mapping->end) ||
+        strnlen(at, 5) < 5)
+        return false;
+    mapping->executable = at[2] == 'x';
+    at += 5;
+    uint64_t major;
+    uint64_t minor;
+    if (!read_field(&at, 16, ' ', &mapping->file_offset) || !read_field(&at, 16, ':', &major) ||
+        !read_field(&at, 16, ' ', &minor) || !read_field(&at, 10, ' ', &mapping->inode))
+        return false;
+    mapping->device = makedev((unsigned)major, (unsigned)minor);
+    mapping->path = at + strspn(at, " ");
+    return mapping->start < mapping->end;
+}
+
+char *proc_read_maps(pid_t pid, pid_t *tid)
+{
+    *tid = pid;
+    char *maps = file_text("/proc/%d/maps", pid);
+    if (maps && *maps)
+        return maps;
+    // A main thread that has exited has no address space any more.
+    SCOPED(vector) u64_vector tids = {0};
+    proc_list_threads(pid, &tids);
+    for (size_t i = 1; i < tids.count && !(maps && *maps); i++) {
+        free(maps);
+        *tid = (pid_t)tids.items[i];
+        maps = file_text("/proc/%d/task/%d/maps", pid, *tid);
+    }
+    return maps;
+}
+
+size_t proc_read_memory(pid_t tid, uint64_t address, void *data, size_t size)
+{
+    struct iovec local = {data, size};
+    struct iovec remote = {(void *)(uintptr_t)address, size};
+    ssize_t got = process_vm_readv(tid, &local, 1, &remote, 1, 0);
+    return got < 0 ? 0 : (size_t)got;
+}

@@ -1,0 +1,53 @@
+// What /proc says about processes (proc(5)). A process can vanish at any moment, so absence is an
+// ordinary answer here.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+#include "base/vector.h"
+
+struct proc_stat {
+    char comm[64];
+    char state;
+    pid_t parent;
+    bool exiting; // a zombie, or on its way there
+    bool kernel_thread;
+    uint64_t start_ns; // on CLOCK_BOOTTIME, to a clock tick
+    int cpu;           // where it last ran
+};
+
+bool proc_parse_stat(const char *text, struct proc_stat *stat);
+bool proc_read_stat(pid_t pid, pid_t tid, struct proc_stat *stat);
+// A value of /proc/PID/status, or NULL. The caller frees it.
+char *proc_status_field(pid_t pid, const char *key);
+// The pid that the process has in its own PID namespace.
+pid_t proc_inner_pid(pid_t pid);
+// The process that a thread belongs to, or 0.
+pid_t proc_process_of(pid_t tid);
+
+// These append.
+void proc_list_processes(u64_vector *pids);
+void proc_list_threads(pid_t pid, u64_vector *tids);
+// Adds every descendant of the processes in `pids`, parents first, leaving out this process.
+void proc_add_descendants(u64_vector *pids);
+// Whether any thread of the process has yet to exit.
+bool proc_is_alive(pid_t pid);
+
+struct proc_mapping {
+    uint64_t start;
+    uint64_t end;
+    uint64_t file_offset;
+    uint64_t device;
+    uint64_t inode;
+    bool executable;
+    const char *path; // points into the line; "" for anonymous memory
+};
+
+bool proc_parse_mapping(const char *line, struct proc_mapping *mapping);
+// The text of the process's maps, through a thread that still lives, whose id goes to `tid`.
+// NULL or "" if there is none, or if it may not be read. The caller frees it.
+char *proc_read_maps(pid_t pid, pid_t *tid);
+
+// Reads another process's memory without stopping it. Returns how many bytes could be read.
+size_t proc_read_memory(pid_t tid, uint64_t address, void *data, size_t size);

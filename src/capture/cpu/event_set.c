@@ -1,0 +1,280 @@
+#include "capture/cpu/event_set.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/ioctl.h>
+
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "capture/access.h"
+#include "capture/cpu/ring_reader.h"
+
+// PERF_FORMAT_LOST, which older headers lack.
+#define READ_LOST_COUNT BIT(4)
+// The software clock's timer goes no faster.
+enum {
+    MAX_FREQUENCY_HZ = 100000,
+    MAX_ATTACH_PASSES = 8
+};
+
+static bool can_open(struct perf_event_attr attributes)
+{
+    attributes.sample_period = 1000000;
+    SCOPED(fd) int fd = perf_open(&attributes, 0, -1, 0);
+    return fd >= 0;
+}
+
+static struct error *add_counter(struct event_set *set, const char *name, struct journal *journal)
+{
+    struct counter counter;
+    TRY(counter_find(name, &counter));
+    if (counter.type != PERF_TYPE_SOFTWARE &&
+        !can_open(perf_attributes(counter.type, counter.config))) {
+        journal_note(journal,
+                     "This machine has no hardware counter for %s, so time was sampled with "
+                     "the software clock (cpu-clock) instead.",
+                     counter.name);
+        counter = known_counters[0];
+    }
+    bool happens_in_kernel =
+        counter.type == PERF_TYPE_SOFTWARE && (counter.config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
+                                               counter.config == PERF_COUNT_SW_CPU_MIGRATIONS);
+    if (happens_in_kernel && !set->samples_kernel)
+        return error_wrap(
+            refusal_error("that happens in the kernel", perf_refusal(NEED_KERNEL, EACCES)),
+            "cannot sample %s", counter.name);
+    for (size_t i = 0; i < set->counter_count; i++) {
+        if (text_equals(set->counters[i].name, counter.name))
+            return NULL;
+    }
+    if (set->counter_count == MAX_SAMPLED_EVENTS)
+        return error_new("at most %d events can be sampled at once", MAX_SAMPLED_EVENTS);
+    set->counters[set->counter_count++] = counter;
+    return NULL;
+}
+
+static bool follows_tasks(const struct capture_settings *settings)
+{
+    return settings->scope == SCOPE_LAUNCHED || settings->scope == SCOPE_PROCESSES;
+}
+
+static struct error *plan(struct event_set *set, const struct capture_settings *settings,
+                          struct journal *journal)
+{
+    struct perf_access access = perf_access_probe();
+    if (access.user)
+        return refusal_error("cannot sample", perf_refusal(NEED_USER, access.user));
+    if (access.machine && !follows_tasks(settings))
+        return refusal_error("cannot sample a cgroup or the whole machine",
+                             perf_refusal(NEED_MACHINE, access.machine));
+    set->samples_kernel = !access.kernel;
+    set->follows_switches = follows_tasks(settings);
+    struct perf_event_attr probe = perf_attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+    probe.read_format = READ_LOST_COUNT;
+    set->counts_losses = can_open(probe);
+    set->layout = (struct perf_layout){
+        .sample_type = RING_SAMPLE_TYPE | (set->samples_kernel ? PERF_SAMPLE_CALLCHAIN : 0),
+        .user_registers = perf_unwind_register_mask(),
+    };
+
+    VECTOR_EACH(name, &settings->events)
+        TRY(add_counter(set, *name, journal));
+    if (!set->counter_count)
+        set->counters[set->counter_count++] = known_counters[0];
+    uint64_t limit_hz = min_u64(
+        (uint64_t)file_integer("/proc/sys/kernel/perf_event_max_sample_rate", MAX_FREQUENCY_HZ),
+        MAX_FREQUENCY_HZ);
+    set->frequency_hz = min_u64(settings->frequency_hz, limit_hz);
+    if (settings->frequency_hz > limit_hz)
+        journal_note(journal,
+                     "Sampling at %" PRIu64 " Hz, the most that the kernel allows now "
+                     "(kernel.perf_event_max_sample_rate).",
+                     limit_hz);
+    return NULL;
+}
+
+static struct perf_event_attr attributes_for(const struct event_set *set, uint32_t slot,
+                                             const struct capture_settings *settings)
+{
+    struct perf_event_attr attributes = perf_attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+    attributes.sample_type = set->layout.sample_type;
+    attributes.sample_regs_user = set->layout.user_registers;
+    attributes.sample_stack_user = set->stack_bytes;
+    attributes.exclude_callchain_user = 1;
+    attributes.sample_id_all = 1;
+    attributes.read_format = set->counts_losses ? READ_LOST_COUNT : 0;
+    attributes.inherit = follows_tasks(settings);
+    attributes.enable_on_exec = settings->scope == SCOPE_LAUNCHED;
+    if (!slot) {
+        attributes.mmap = attributes.mmap2 = attributes.comm = attributes.comm_exec = 1;
+        attributes.task = 1;
+        attributes.context_switch = set->follows_switches;
+        return attributes;
+    }
+    attributes.type = set->counters[slot - 1].type;
+    attributes.config = set->counters[slot - 1].config;
+    attributes.freq = 1;
+    attributes.sample_freq = set->frequency_hz;
+    attributes.exclude_kernel = !set->samples_kernel;
+    attributes.exclude_idle = attributes.type == PERF_TYPE_SOFTWARE;
+    return attributes;
+}
+
+static struct error *open_event(struct event_set *set, const struct capture_settings *settings,
+                                uint32_t slot, const struct ring *ring, pid_t target)
+{
+    struct perf_event_attr attributes = attributes_for(set, slot, settings);
+    int fd = perf_open(&attributes, target, (int)ring->cpu,
+                       settings->scope == SCOPE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
+    if (fd < 0 && errno == EMFILE)
+        return error_new(
+            "following each thread on each CPU takes more descriptors than `ulimit -Hn` "
+            "allows; raise it, or use --cgroup");
+    if (fd < 0)
+        return error_from_errno("perf_event_open on CPU %u", ring->cpu);
+    vector_push(&set->events, (struct open_event){fd, slot});
+    uint64_t id;
+    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) < 0 || ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0)
+        return error_from_errno("connect an event to its ring");
+    map_put(&set->slots, id)->number = slot;
+    return NULL;
+}
+
+// `target` is a thread, the descriptor of a cgroup, or -1 for everything.
+static struct error *open_events(struct event_set *set, const struct capture_settings *settings,
+                                 pid_t target)
+{
+    VECTOR_EACH(ring, &set->rings) {
+        if (ring->role == RING_TASKS)
+            TRY(open_event(set, settings, 0, ring, target));
+        for (uint32_t slot = 1; ring->role == RING_SAMPLES && slot <= set->counter_count; slot++)
+            TRY(open_event(set, settings, slot, ring, target));
+    }
+    return NULL;
+}
+
+static struct error *attach_new_threads(struct event_set *set,
+                                        const struct capture_settings *settings, pid_t pid,
+                                        struct map *attached)
+{
+    SCOPED(vector) u64_vector tids = {0};
+    proc_list_threads(pid, &tids);
+    VECTOR_EACH(tid, &tids) {
+        if (map_put(attached, *tid)->number++)
+            continue;
+        SCOPED(error) struct error *error = open_events(set, settings, (pid_t)*tid);
+        struct proc_stat stat;
+        if (!error || !proc_read_stat(pid, (pid_t)*tid, &stat) || stat.exiting)
+            continue;
+        if (error->code != EACCES && error->code != EPERM)
+            return MOVE(error);
+        SCOPED(memory)
+        char *what = string_format("cannot attach to process %d (%s)", pid, stat.comm);
+        struct error *refused = refusal_error(what, attach_refusal(pid, error->code));
+        refused->code = EACCES;
+        return refused;
+    }
+    return NULL;
+}
+
+// Threads start while we attach, so this goes on until a pass finds no new ones.
+static struct error *attach(struct event_set *set, const struct capture_settings *settings,
+                            struct journal *journal)
+{
+    SCOPED(map) struct map attached = {0};
+    for (int pass = 0; pass < MAX_ATTACH_PASSES; pass++) {
+        size_t known = attached.count;
+        SCOPED(vector) u64_vector pids = {0};
+        VECTOR_EACH(pid, &settings->pids)
+            vector_push(&pids, *pid);
+        proc_add_descendants(&pids);
+        for (size_t i = 0; i < pids.count; i++) {
+            size_t known_threads = attached.count;
+            SCOPED(error)
+            struct error *error =
+                attach_new_threads(set, settings, (pid_t)pids.items[i], &attached);
+            if (error && (i < settings->pids.count || error->code != EACCES))
+                return MOVE(error);
+            if (error)
+                journal_note(journal, "A descendant is left out: %s.", error->message);
+            else if (attached.count > known_threads &&
+                     !u64_vector_contains(&set->attached_pids, pids.items[i]))
+                vector_push(&set->attached_pids, pids.items[i]);
+        }
+        if (attached.count == known)
+            break;
+        set->may_overlap = pass > 0;
+    }
+    return set->events.count ? NULL : error_new("the target exited before it could be attached to");
+}
+
+static struct error *open_cgroup(struct event_set *set, const struct capture_settings *settings)
+{
+    SCOPED(fd) int group = open(settings->cgroup, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (group < 0)
+        return error_from_errno("cgroup %s", settings->cgroup);
+    SCOPED(error) struct error *error = open_events(set, settings, group);
+    if (error && (error->code == EBADF || error->code == ENOENT || error->code == EINVAL))
+        return error_new("%s is not a cgroup that has the perf_event controller; name a folder of "
+                         "the cgroup2 file system",
+                         settings->cgroup);
+    return MOVE(error);
+}
+
+struct error *event_set_open(struct event_set *set, const struct capture_settings *settings,
+                             struct journal *journal)
+{
+    TRY(plan(set, settings, journal));
+    TRY(ring_set_open(&set->rings, set->frequency_hz * set->counter_count));
+    set->stack_bytes = ring_stack_bytes(set->rings.items[RING_SAMPLES].size);
+    switch (settings->scope) {
+    case SCOPE_LAUNCHED:
+        return open_events(set, settings, (pid_t)settings->pids.items[0]);
+    case SCOPE_PROCESSES:
+        return attach(set, settings, journal);
+    case SCOPE_CGROUP:
+        return open_cgroup(set, settings);
+    default:
+        return open_events(set, settings, -1);
+    }
+}
+
+struct error *event_set_enable(struct event_set *set, const struct capture_settings *settings)
+{
+    VECTOR_EACH(event, &set->events) {
+        if (settings->scope != SCOPE_LAUNCHED && ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0) < 0)
+            return error_from_errno("enable an event");
+    }
+    return NULL;
+}
+
+void event_set_disable(struct event_set *set)
+{
+    VECTOR_EACH(event, &set->events)
+        ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
+}
+
+uint64_t event_set_lost(const struct event_set *set, enum ring_role role)
+{
+    uint64_t total = 0;
+    VECTOR_EACH(event, &set->events) {
+        uint64_t count_and_lost[2];
+        if (set->counts_losses && (event->slot ? RING_SAMPLES : RING_TASKS) == role &&
+            read(event->fd, count_and_lost, sizeof count_and_lost) == sizeof count_and_lost)
+            total += count_and_lost[1];
+    }
+    return total;
+}
+
+void event_set_cleanup(struct event_set *set)
+{
+    VECTOR_EACH(event, &set->events)
+        close(event->fd);
+    vector_free(&set->events);
+    vector_free(&set->attached_pids);
+    map_cleanup(&set->slots);
+    ring_set_cleanup(&set->rings);
+}

@@ -1,0 +1,278 @@
+#include "capture/cpu/ring_reader.h"
+
+#include <poll.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/queue.h"
+
+// A record is stamped a little before it can be seen, so the newest wait for the next round.
+#define SETTLING_NS MICROSECONDS(200)
+#define IDLE_BATCH_NS MILLISECONDS(100)
+#define MAX_BACKLOG_BYTES MIB(48)
+#define BATCH_BYTES MIB(1)
+enum {
+    MAX_POLL_MS = 40
+};
+
+// Offsets in a sample with RING_SAMPLE_TYPE, and from the end of any other record.
+enum {
+    SAMPLE_TIME = 24,
+    SAMPLE_VARIABLE_PART = 48,
+    TRAILER_TIME = 24
+};
+
+struct ring_position {
+    const struct ring *ring;
+    uint64_t tail;
+    uint64_t head;
+    uint64_t time_ns; // of the record at `tail`
+};
+
+struct ring_reader {
+    const ring_set *rings;
+    struct perf_layout layout;
+    struct queue *full;
+    struct queue *spare;
+    struct record_batch *lent;
+    int ready_fd;
+    int finish_fd;
+    atomic_bool finishing;
+    pthread_t thread;
+    bool running;
+};
+
+// Records and their fields are 8-byte aligned, so no word wraps around.
+static uint64_t word_at(const struct ring *ring, uint64_t position)
+{
+    uint64_t word;
+    memcpy(&word, ring->data + (position & (ring->size - 1)), sizeof word);
+    return word;
+}
+
+static struct perf_event_header header_at(const struct ring *ring, uint64_t position)
+{
+    struct perf_event_header header;
+    memcpy(&header, ring->data + (position & (ring->size - 1)), sizeof header);
+    return header;
+}
+
+static void copy_out(struct buffer *out, const struct ring *ring, uint64_t position, size_t size)
+{
+    size_t offset = position & (ring->size - 1);
+    size_t first = min_u64(size, ring->size - offset);
+    buffer_append(out, ring->data + offset, first);
+    buffer_append(out, ring->data, size - first);
+}
+
+static void copy_sample(struct buffer *out, const struct perf_layout *layout,
+                        const struct ring *ring, uint64_t start)
+{
+    uint64_t at = start + SAMPLE_VARIABLE_PART;
+    if (layout->sample_type & PERF_SAMPLE_CALLCHAIN)
+        at += 8 + 8 * word_at(ring, at);
+    at += 8 + (word_at(ring, at) ? 8 * (uint64_t)__builtin_popcountll(layout->user_registers) : 0);
+    copy_out(out, ring, start, at - start);
+
+    uint64_t room = word_at(ring, at);
+    uint64_t used = room ? min_u64(room, word_at(ring, at + 8 + room)) : 0;
+    uint64_t kept = (used + 7) & ~UINT64_C(7);
+    buffer_append(out, &kept, sizeof kept);
+    copy_out(out, ring, at + 8, kept);
+    if (kept)
+        buffer_append(out, &used, sizeof used);
+}
+
+static void copy_record(struct buffer *out, const struct perf_layout *layout,
+                        struct ring_position *position)
+{
+    const struct ring *ring = position->ring;
+    struct perf_event_header header = header_at(ring, position->tail);
+    size_t start = out->count;
+    if (header.type == PERF_RECORD_SAMPLE)
+        copy_sample(out, layout, ring, position->tail);
+    else
+        copy_out(out, ring, position->tail, header.size);
+    position->tail += header.size;
+    header.size = (uint16_t)(out->count - start);
+    if (ring->role == RING_SAMPLES)
+        header.misc |= RECORD_FROM_SAMPLE_RING;
+    memcpy(out->items + start, &header, sizeof header);
+}
+
+// Returns whether the ring has a record from up to `limit_ns`.
+static bool peek(struct ring_position *position, uint64_t limit_ns)
+{
+    if (position->tail == position->head)
+        return false;
+    struct perf_event_header header = header_at(position->ring, position->tail);
+    uint64_t offset = header.type == PERF_RECORD_SAMPLE ? SAMPLE_TIME : header.size - TRAILER_TIME;
+    position->time_ns = word_at(position->ring, position->tail + offset);
+    return position->time_ns <= limit_ns;
+}
+
+static void sift_down(struct ring_position *heap, size_t count, size_t at)
+{
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && heap[child + 1].time_ns < heap[child].time_ns;
+        if (heap[at].time_ns <= heap[child].time_ns)
+            return;
+        struct ring_position parent = heap[at];
+        heap[at] = heap[child];
+        heap[child] = parent;
+    }
+}
+
+static struct record_batch *new_batch(struct ring_reader *reader)
+{
+    struct record_batch *batch = queue_try_pop(reader->spare);
+    if (!batch)
+        batch = NEW(struct record_batch);
+    batch->records.count = 0;
+    return batch;
+}
+
+static void send_batch(struct ring_reader *reader, struct record_batch *batch,
+                       uint64_t watermark_ns)
+{
+    batch->watermark_ns = watermark_ns;
+    queue_push(reader->full, batch, batch->records.capacity + sizeof *batch);
+    eventfd_write(reader->ready_fd, 1);
+}
+
+// Whatever caused a record was in its ring before that record's time. So if the limit is fixed
+// before the heads are read, a mapping is never seen after a sample that depends on it.
+static bool merge_rings(struct ring_reader *reader, struct ring_position *heap, uint64_t limit_ns,
+                        bool even_if_empty)
+{
+    size_t count = 0;
+    VECTOR_EACH(ring, reader->rings) {
+        heap[count] = (struct ring_position){
+            .ring = ring,
+            .tail = ring->control->data_tail,
+            .head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE),
+        };
+        count += peek(&heap[count], limit_ns);
+    }
+    if (!count && !even_if_empty)
+        return false;
+    for (size_t at = count / 2; at-- > 0;)
+        sift_down(heap, count, at);
+
+    struct record_batch *batch = new_batch(reader);
+    while (count) {
+        if (batch->records.count >= BATCH_BYTES - KIB(64)) {
+            send_batch(reader, batch, heap->time_ns);
+            batch = new_batch(reader);
+        }
+        copy_record(&batch->records, &reader->layout, heap);
+        __atomic_store_n(&heap->ring->control->data_tail, heap->tail, __ATOMIC_RELEASE);
+        if (!peek(heap, limit_ns))
+            *heap = heap[--count];
+        sift_down(heap, count, 0);
+    }
+    send_batch(reader, batch, limit_ns);
+    return true;
+}
+
+static void *read_rings(void *argument)
+{
+    struct ring_reader *reader = argument;
+    // This thread must get a CPU promptly, and needs it only briefly. It takes privilege.
+    setpriority(PRIO_PROCESS, (id_t)gettid(), -10);
+    size_t count = reader->rings->count;
+    SCOPED(memory) struct ring_position *heap = NEW_ARRAY(struct ring_position, count);
+    SCOPED(memory) struct pollfd *watched = NEW_ARRAY(struct pollfd, count + 1);
+    for (size_t i = 0; i <= count; i++)
+        watched[i] =
+            (struct pollfd){i < count ? reader->rings->items[i].fd : reader->finish_fd, POLLIN};
+
+    // The first rounds come quickly: a program that has just started may not keep its file for
+    // long.
+    uint64_t sent_ns = 0;
+    for (int timeout_ms = 2; !reader->finishing;
+         timeout_ms = (int)min_u64(2 * (uint64_t)timeout_ms, MAX_POLL_MS)) {
+        poll(watched, count + 1, timeout_ms);
+        uint64_t limit_ns = clock_now_ns() - SETTLING_NS;
+        if (merge_rings(reader, heap, limit_ns, limit_ns - sent_ns >= IDLE_BATCH_NS))
+            sent_ns = limit_ns;
+    }
+    merge_rings(reader, heap, clock_now_ns(), true);
+    queue_close(reader->full);
+    return NULL;
+}
+
+struct error *ring_reader_start(const ring_set *rings, struct perf_layout layout,
+                                struct ring_reader **result)
+{
+    struct ring_reader *reader = NEW(struct ring_reader);
+    reader->rings = rings;
+    reader->layout = layout;
+    reader->full = queue_create(MAX_BACKLOG_BYTES);
+    reader->spare = queue_create(2);
+    reader->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    reader->finish_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    struct error *error = reader->ready_fd < 0 || reader->finish_fd < 0
+                              ? error_from_errno("eventfd")
+                              : thread_start(&reader->thread, "sonde-rings", read_rings, reader);
+    reader->running = !error;
+    if (error)
+        ring_reader_destroy(reader);
+    else
+        *result = reader;
+    return error;
+}
+
+static void batch_destroy(struct record_batch *batch)
+{
+    buffer_cleanup(&batch->records);
+    free(batch);
+}
+
+void ring_reader_destroy(struct ring_reader *reader)
+{
+    if (reader->running) {
+        ring_reader_finish(reader);
+        while (ring_reader_next(reader))
+            continue;
+        pthread_join(reader->thread, NULL);
+    }
+    for (struct record_batch *batch; (batch = queue_try_pop(reader->spare));)
+        batch_destroy(batch);
+    queue_destroy(reader->full);
+    queue_destroy(reader->spare);
+    fd_cleanup(&reader->ready_fd);
+    fd_cleanup(&reader->finish_fd);
+    free(reader);
+}
+
+int ring_reader_fd(const struct ring_reader *reader)
+{
+    return reader->ready_fd;
+}
+
+const struct record_batch *ring_reader_next(struct ring_reader *reader)
+{
+    if (reader->lent && queue_is_full(reader->spare))
+        batch_destroy(reader->lent);
+    else if (reader->lent)
+        queue_push(reader->spare, reader->lent, 1);
+    reader->lent = reader->finishing ? queue_pop(reader->full) : queue_try_pop(reader->full);
+    // The descriptor is cleared only when there is nothing, so a caller may stop early.
+    eventfd_t ignored;
+    if (!reader->lent && eventfd_read(reader->ready_fd, &ignored) == 0) {
+        reader->lent = queue_try_pop(reader->full);
+        if (reader->lent)
+            eventfd_write(reader->ready_fd, 1);
+    }
+    return reader->lent;
+}
+
+void ring_reader_finish(struct ring_reader *reader)
+{
+    reader->finishing = true;
+    eventfd_write(reader->finish_fd, 1);
+}

@@ -1,0 +1,37 @@
+// Empties the rings on a thread that does nothing else, so that opening a large library or a slow
+// disk costs memory instead of samples. It merges the rings by time into batches of perf records,
+// and leaves out the unused part of each stack copy.
+#pragma once
+
+#include "base/buffer.h"
+#include "capture/cpu/rings.h"
+#include "perf/record.h"
+
+// The fields that the reader relies on. A call chain may be added to them.
+#define RING_SAMPLE_TYPE                                                             \
+    (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | \
+     PERF_SAMPLE_PERIOD | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
+
+// Set in the `misc` of each record from a ring of samples. The kernel does not use this bit.
+enum {
+    RECORD_FROM_SAMPLE_RING = 1 << 8
+};
+
+struct record_batch {
+    struct buffer records;
+    uint64_t watermark_ns; // later batches have nothing from before this
+};
+
+struct ring_reader;
+
+// `rings` must outlive the reader.
+MUST_USE struct error *ring_reader_start(const ring_set *rings, struct perf_layout layout,
+                                         struct ring_reader **result);
+void ring_reader_destroy(struct ring_reader *reader);
+
+// Readable when there are batches.
+int ring_reader_fd(const struct ring_reader *reader);
+// The next batch or NULL; it lasts until the next call. After ring_reader_finish(), this waits for
+// batches until the rings are empty.
+const struct record_batch *ring_reader_next(struct ring_reader *reader);
+void ring_reader_finish(struct ring_reader *reader);

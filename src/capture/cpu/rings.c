@@ -1,0 +1,97 @@
+#include "capture/cpu/rings.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "base/file.h"
+#include "capture/machine.h"
+#include "perf/counter.h"
+
+// A ring should hold the samples of this long, in case its reader has to wait for a CPU.
+enum {
+    WANTED_MILLISECONDS = 60
+};
+
+#define MAX_RING_BYTES MIB(32)
+#define MAX_TOTAL_BYTES MIB(256)
+#define MIN_RING_BYTES KIB(8)
+
+static size_t page_bytes(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static struct error *ring_open(struct ring *ring)
+{
+    struct perf_event_attr attributes = perf_attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+    attributes.watermark = 1;
+    attributes.wakeup_watermark = (uint32_t)(ring->size / 4);
+    SCOPED(fd) int fd = perf_open(&attributes, 0, (int)ring->cpu, 0);
+    if (fd < 0)
+        return error_from_errno("perf_event_open on CPU %u", ring->cpu);
+    void *pages = mmap(NULL, page_bytes() + ring->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (pages == MAP_FAILED)
+        return error_from_errno("map a ring buffer");
+    ring->fd = fd_move(&fd);
+    ring->control = pages;
+    ring->data = (const uint8_t *)pages + page_bytes();
+    return NULL;
+}
+
+void ring_set_cleanup(ring_set *rings)
+{
+    VECTOR_EACH(ring, rings) {
+        munmap(ring->control, page_bytes() + ring->size);
+        close(ring->fd);
+    }
+    vector_free(rings);
+}
+
+static struct error *open_with_sizes(ring_set *rings, const u64_vector *cpus,
+                                     const size_t sizes[RING_ROLES])
+{
+    VECTOR_EACH(cpu, cpus) {
+        for (enum ring_role role = 0; role < RING_ROLES; role++) {
+            struct ring ring = {
+                .role = role,
+                .cpu = (uint32_t)*cpu,
+                .size = max_u64(sizes[role], page_bytes()),
+            };
+            TRY(ring_open(&ring));
+            vector_push(rings, ring);
+        }
+    }
+    return NULL;
+}
+
+struct error *ring_set_open(ring_set *rings, uint64_t samples_per_second)
+{
+    SCOPED(vector) u64_vector cpus = {0};
+    machine_online_cpus(&cpus);
+    size_t wanted = samples_per_second * KIB(64) * WANTED_MILLISECONDS / 1000;
+    size_t size = MIB(1);
+    while (size < wanted && size < MAX_RING_BYTES && 2 * size * cpus.count <= MAX_TOTAL_BYTES)
+        size *= 2;
+
+    for (; size >= MIN_RING_BYTES; size /= 2) {
+        for (size_t share = 8; share <= 16; share *= 2) {
+            const size_t sizes[RING_ROLES] = {[RING_SAMPLES] = size, [RING_TASKS] = size / share};
+            struct error *error = open_with_sizes(rings, &cpus, sizes);
+            if (!error || (error->code != EPERM && error->code != ENOMEM))
+                return error;
+            error_destroy(error);
+            ring_set_cleanup(rings);
+        }
+    }
+    return error_new("there is no locked memory left for ring buffers, perhaps because another "
+                     "profiler has it; raise `ulimit -l` or kernel.perf_event_mlock_kb");
+}
+
+uint32_t ring_stack_bytes(size_t sample_ring_bytes)
+{
+    // A small ring has to choose between losing samples and cutting stacks, and gives a little of
+    // each. What a sample holds besides its stack takes less than the 512 bytes left over.
+    size_t records = sample_ring_bytes >= KIB(256) ? 16 : sample_ring_bytes >= KIB(64) ? 8 : 4;
+    size_t bytes = sample_ring_bytes / records;
+    return bytes >= KIB(64) ? MAX_STACK_COPY_BYTES : (uint32_t)bytes - 512;
+}

@@ -1,0 +1,98 @@
+#include "capture/machine.h"
+
+#include <sys/utsname.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+
+void machine_online_cpus(u64_vector *cpus)
+{
+    SCOPED(memory) char *list = file_text("/sys/devices/system/cpu/online");
+    if (list && !error_discard(number_list_parse(list, cpus)))
+        return;
+    for (long cpu = 0; cpu < sysconf(_SC_NPROCESSORS_ONLN); cpu++)
+        vector_push(cpus, (uint64_t)cpu);
+}
+
+// Takes `value`, which may be NULL.
+static void set_if_known(struct info *info, const char *key, char *value)
+{
+    if (value && *value)
+        info_set(info, key, value);
+    free(value);
+}
+
+// The whole of /proc/cpuinfo takes long to make on a large machine; the first CPU is enough.
+static char *cpu_model(void)
+{
+    char text[1024] = "";
+    SCOPED(fd) int fd = file_open_regular("/proc/cpuinfo");
+    if (fd < 0 || read(fd, text, sizeof text - 1) < 0)
+        return NULL;
+    return text_field(text, "model name");
+}
+
+// The first limit on the way from the process's group up to the root.
+static char *find_limit(const char *mount, const char *group, const char *file)
+{
+    SCOPED(memory) char *path = string_copy(group);
+    for (char *slash = path + strlen(path); slash; slash = strrchr(path, '/')) {
+        *slash = 0;
+        SCOPED(memory) char *limit = file_text("%s%s/%s", mount, path, file);
+        // Version 1 writes "no limit" as -1 or as a number near 2^63.
+        if (limit && !text_starts_with(limit, "max") && limit[0] != '-' && strlen(limit) < 19)
+            return MOVE(limit);
+    }
+    return NULL;
+}
+
+static void describe_cgroup(struct info *info, pid_t pid)
+{
+    SCOPED(memory) char *groups = file_text("/proc/%d/cgroup", pid);
+    char *rest = groups;
+    // Each line is "ID:CONTROLLERS:PATH", with no controllers in version 2.
+    for (char *line; (line = text_next_line(&rest));) {
+        const char *controllers = strchr(line, ':');
+        const char *group = controllers ? strchr(controllers + 1, ':') : NULL;
+        if (!group++)
+            continue;
+        if (text_starts_with(controllers, "::")) {
+            set_if_known(info, "cgroup.cpu_max", find_limit("/sys/fs/cgroup", group, "cpu.max"));
+            set_if_known(info, "cgroup.memory_max",
+                         find_limit("/sys/fs/cgroup", group, "memory.max"));
+        } else if (text_starts_with(controllers, ":memory:")) {
+            set_if_known(info, "cgroup.memory_max",
+                         find_limit("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+        } else if (text_starts_with(controllers, ":cpu:") ||
+                   text_starts_with(controllers, ":cpu,")) {
+            SCOPED(memory)
+            char *quota = find_limit("/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us");
+            SCOPED(memory)
+            char *period = find_limit("/sys/fs/cgroup/cpu", group, "cpu.cfs_period_us");
+            if (quota && period)
+                info_format(info, "cgroup.cpu_max", "%s %s", quota, period);
+        }
+    }
+}
+
+void machine_describe(struct info *info, pid_t pid)
+{
+    struct utsname system;
+    if (uname(&system) == 0) {
+        info_set(info, "machine.host", system.nodename);
+        info_set(info, "machine.kernel", system.release);
+        info_set(info, "machine.architecture", system.machine);
+    }
+    set_if_known(info, "machine.cpu", cpu_model());
+    info_set_number(info, "machine.cpu_count", (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
+    info_set_number(info, "machine.memory_bytes",
+                    (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE));
+    set_if_known(info, "machine.boot_parameters", file_text("/proc/cmdline"));
+    set_if_known(info, "machine.boot_id", file_text("/proc/sys/kernel/random/boot_id"));
+    set_if_known(info, "machine.governor",
+                 file_text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"));
+    set_if_known(info, "machine.clock_source",
+                 file_text("/sys/devices/system/clocksource/clocksource0/current_clocksource"));
+    describe_cgroup(info, pid);
+}

@@ -1,0 +1,59 @@
+// The one interface of all live sources, and what a recording gives them.
+#pragma once
+
+#include "model/info.h"
+#include "store/writer.h"
+#include "symbols/namer.h"
+
+enum target_scope {
+    SCOPE_LAUNCHED,  // one process that is waiting to exec, and all that it starts
+    SCOPE_PROCESSES, // running processes, and all that they start
+    SCOPE_CGROUP,
+    SCOPE_MACHINE,
+};
+
+struct capture_settings {
+    enum target_scope scope;
+    u64_vector pids;
+    const char *cgroup;
+    uint64_t frequency_hz;
+    text_vector events; // none means the software clock
+};
+
+// Facts and warnings on their way into the recording.
+struct journal {
+    struct info facts; // not yet written
+    string_list notes; // all so far
+    void (*warn)(const char *note);
+};
+
+// Tells the user now, and keeps the note for reports. Repeats are dropped, as is all past 50 notes.
+void journal_note(struct journal *journal, const char *format, ...) PRINTF_LIKE(2, 3);
+void journal_flush(struct journal *journal, struct output *output);
+void journal_cleanup(struct journal *journal);
+
+// After start, the other calls may come in any order until stop.
+struct source {
+    int wake_fd; // readable when there is something to drain
+    uint64_t event_count;
+    uint64_t lost_count;
+    MUST_USE struct error *(*start)(struct source *source, struct writer *writer,
+                                    struct namer *namer);
+    MUST_USE struct error *(*drain)(struct source *source);
+    // Emits what it has been holding back, because the writer is about to be flushed.
+    void (*settle)(struct source *source);
+    // A new epoch has begun: forget every id, and restate what is live.
+    void (*checkpoint)(struct source *source);
+    // Ends capture and emits everything that is left.
+    MUST_USE struct error *(*stop)(struct source *source);
+    void (*destroy)(struct source *source);
+};
+
+struct source_type {
+    const char *name; // as in --NAME
+    // Acquires what the source needs without starting it. Its arguments outlive the source.
+    MUST_USE struct error *(*open)(const struct capture_settings *settings, struct journal *journal,
+                                   struct source **result);
+};
+
+extern const struct source_type source_cpu;

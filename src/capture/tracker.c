@@ -1,0 +1,249 @@
+#include "capture/tracker.h"
+
+#include "base/clock.h"
+#include "base/proc.h"
+#include "base/text.h"
+
+struct tracker {
+    struct writer *writer;
+    uint32_t stream;
+    struct journal *journal;
+    struct task_table tasks;
+    struct stack_builder *builder;
+    bool missed_exits;
+};
+
+static void on_task_gone(void *context, struct task *task)
+{
+    stack_builder_forget_task(((struct tracker *)context)->builder, task);
+}
+
+static void on_process_gone(void *context, struct process *process)
+{
+    stack_builder_forget_process(((struct tracker *)context)->builder, process);
+}
+
+struct tracker *tracker_create(struct writer *writer, uint32_t stream, struct namer *namer,
+                               struct journal *journal)
+{
+    struct tracker *tracker = NEW(struct tracker);
+    tracker->writer = writer;
+    tracker->stream = stream;
+    tracker->journal = journal;
+    tracker->tasks.observer = (struct task_observer){tracker, on_task_gone, on_process_gone};
+    tracker->builder = stack_builder_create(writer_catalog(writer), namer);
+    return tracker;
+}
+
+void tracker_destroy(struct tracker *tracker)
+{
+    task_table_cleanup(&tracker->tasks);
+    stack_builder_destroy(tracker->builder);
+    free(tracker);
+}
+
+thread_id tracker_thread_id(struct tracker *tracker, struct task *task)
+{
+    struct catalog *catalog = writer_catalog(tracker->writer);
+    if (!task->id)
+        task->id =
+            catalog_intern_thread(catalog, (struct thread){
+                                               .pid = task->process->pid,
+                                               .tid = task->tid,
+                                               .generation = task->generation,
+                                               .comm = catalog_intern_string(catalog, task->comm),
+                                           });
+    return task->id;
+}
+
+static void emit(struct tracker *tracker, enum event_kind kind, uint64_t time_ns, struct task *task,
+                 const void *values)
+{
+    writer_emit(tracker->writer, tracker->stream, schema_of(kind), time_ns,
+                tracker_thread_id(tracker, task), values);
+}
+
+static void emit_mapping(struct tracker *tracker, struct task *task, const struct mapping *mapping,
+                         bool existing, uint64_t time_ns)
+{
+    emit(tracker, EVENT_MAPPING, time_ns, task,
+         &(struct mapping_event){
+             .start = mapping->start,
+             .size_bytes = mapping->end - mapping->start,
+             .file_offset = mapping->image->is_generated ? 0 : mapping->file_offset,
+             .module = image_module(mapping->image, writer_catalog(tracker->writer)),
+             .existing = existing,
+         });
+}
+
+static void add_mapping(struct tracker *tracker, struct task *task, const struct mapped_code *code,
+                        bool existing, uint64_t time_ns)
+{
+    // Runtimes make the same memory executable again and again.
+    const struct mapping *known = address_space_find(&task->process->space, code->start);
+    if (!code->inode && known && known->image->is_generated &&
+        code->size <= known->end - code->start)
+        return;
+    const struct image *image = stack_builder_map(tracker->builder, task, code);
+    if (!image)
+        return;
+    emit_mapping(tracker, task, address_space_find(&task->process->space, code->start), existing,
+                 time_ns);
+}
+
+static void read_mappings(struct tracker *tracker, struct task *task, uint64_t time_ns)
+{
+    struct process *process = task->process;
+    if (!process->space_unknown)
+        return;
+    process->space_unknown = false;
+    process->space.count = 0;
+    pid_t tid = 0;
+    SCOPED(memory) char *maps = process->pid ? proc_read_maps((pid_t)process->pid, &tid) : NULL;
+    // Files are opened through a thread that is sure to be alive.
+    struct task *reader = task_table_find(&tracker->tasks, (uint32_t)tid);
+    if (!reader || reader->process != process)
+        reader = task;
+    char *rest = maps;
+    for (const char *line; (line = text_next_line(&rest));) {
+        struct proc_mapping listed;
+        if (!proc_parse_mapping(line, &listed) || !listed.executable)
+            continue;
+        struct mapped_code code = {
+            .start = listed.start,
+            .size = listed.end - listed.start,
+            .file_offset = listed.file_offset,
+            .device = listed.device,
+            .inode = listed.inode,
+            .path = listed.path,
+            .time_ns = clock_now_ns(),
+        };
+        add_mapping(tracker, reader, &code, true, time_ns);
+    }
+}
+
+struct task *tracker_find(const struct tracker *tracker, uint32_t tid)
+{
+    return task_table_find(&tracker->tasks, tid);
+}
+
+struct task *tracker_task(struct tracker *tracker, uint32_t pid, uint32_t tid, uint64_t time_ns)
+{
+    // The kernel gives -1 for a thread that is nearly gone, and 0 for the idle thread and for those
+    // outside our PID namespace.
+    if (pid == UINT32_MAX || tid == UINT32_MAX)
+        pid = tid = 0;
+    struct task *task = task_table_find(&tracker->tasks, tid);
+    if (task && task->process->pid == pid)
+        return task;
+    task = task_table_add(&tracker->tasks, pid, tid, NULL, time_ns);
+    struct proc_stat stat;
+    bool found = tid && proc_read_stat((pid_t)pid, (pid_t)tid, &stat);
+    task_rename(task, found ? stat.comm : "[unknown]");
+    if (tid && (!found || stat.exiting))
+        tracker->missed_exits = true;
+    emit(tracker, EVENT_THREAD_START, time_ns, task, &(struct thread_start_event){.existing = 1});
+    return task;
+}
+
+void tracker_adopt(struct tracker *tracker, uint32_t pid, uint64_t time_ns)
+{
+    SCOPED(vector) u64_vector tids = {0};
+    proc_list_threads((pid_t)pid, &tids);
+    struct task *task = NULL;
+    VECTOR_EACH(tid, &tids)
+        task = tracker_task(tracker, pid, (uint32_t)*tid, time_ns);
+    if (task)
+        read_mappings(tracker, task, time_ns);
+}
+
+void tracker_fork(struct tracker *tracker, struct task *parent, uint32_t pid, uint32_t tid,
+                  uint64_t time_ns)
+{
+    if (!tid || tid == parent->tid)
+        return;
+    // The child may be gone, or be another program, by the time it is looked at.
+    read_mappings(tracker, parent, time_ns);
+    struct thread_start_event start = {.parent = tracker_thread_id(tracker, parent)};
+    emit(tracker, EVENT_THREAD_START, time_ns,
+         task_table_add(&tracker->tasks, pid, tid, parent, time_ns), &start);
+}
+
+void tracker_exec(struct tracker *tracker, struct task *task, const char *comm, uint64_t time_ns)
+{
+    task_table_exec(&tracker->tasks, task, time_ns);
+    task_rename(task, comm);
+    emit(tracker, EVENT_EXEC, time_ns, task, NULL);
+}
+
+void tracker_exit(struct tracker *tracker, struct task *task, uint64_t time_ns)
+{
+    if (task->ended_ns || !task->tid)
+        return;
+    task->ended_ns = time_ns;
+    emit(tracker, EVENT_THREAD_END, time_ns, task, NULL);
+}
+
+void tracker_map(struct tracker *tracker, struct task *task, const struct mapped_code *code)
+{
+    if (!task->tid || code->start + code->size <= code->start)
+        return;
+    read_mappings(tracker, task, code->time_ns);
+    add_mapping(tracker, task, code, false, code->time_ns);
+}
+
+void tracker_distrust(struct tracker *tracker)
+{
+    MAP_EACH(entry, &tracker->tasks.processes)
+        ((struct process *)entry->value.pointer)->space_unknown = true;
+    tracker->missed_exits = true;
+}
+
+struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
+                                 const struct stack_capture *capture)
+{
+    if (capture->has_user)
+        read_mappings(tracker, task, capture->time_ns);
+    if (capture->is_foreign_abi)
+        journal_note(tracker->journal, "%s is a 32-bit program: its stacks are not unwound.",
+                     task->comm);
+    return stack_builder_build(tracker->builder, task, capture);
+}
+
+static void find_missed_exits(struct tracker *tracker, uint64_t time_ns)
+{
+    MAP_EACH(entry, &tracker->tasks.tasks) {
+        struct task *task = entry->value.pointer;
+        struct proc_stat stat;
+        if (!task->ended_ns &&
+            (!proc_read_stat((pid_t)task->process->pid, (pid_t)task->tid, &stat) || stat.exiting))
+            tracker_exit(tracker, task, time_ns);
+    }
+    tracker->missed_exits = false;
+}
+
+void tracker_tidy(struct tracker *tracker, uint64_t time_ns)
+{
+    if (tracker->missed_exits)
+        find_missed_exits(tracker, time_ns);
+    task_table_purge(&tracker->tasks, excess_u64(time_ns, MILLISECONDS(500)));
+    stack_builder_tidy(tracker->builder, &tracker->tasks);
+}
+
+void tracker_checkpoint(struct tracker *tracker, uint64_t time_ns)
+{
+    stack_builder_restart(tracker->builder, writer_catalog(tracker->writer));
+    SCOPED(map) struct map restated = {0};
+    MAP_EACH(entry, &tracker->tasks.tasks) {
+        struct task *task = entry->value.pointer;
+        task->id = 0;
+        if (task->ended_ns)
+            continue;
+        emit(tracker, EVENT_THREAD_START, time_ns, task,
+             &(struct thread_start_event){.existing = 1});
+        if (map_put(&restated, task->process->generation)->number++)
+            continue;
+        VECTOR_EACH(mapping, &task->process->space)
+            emit_mapping(tracker, task, mapping, true, time_ns);
+    }
+}

@@ -1,0 +1,37 @@
+// Keeps up with the target's threads and mappings for a live source, writes their lifetimes into
+// the recording, and builds stacks in their light. What it was not told, it reads from /proc.
+#pragma once
+
+#include "capture/source.h"
+#include "symbols/stack_builder.h"
+
+struct tracker;
+
+// Events go to `stream`, so calls must come in time order.
+struct tracker *tracker_create(struct writer *writer, uint32_t stream, struct namer *namer,
+                               struct journal *journal);
+// Passes on the last names, so flush the writer and submit to the namer afterwards.
+void tracker_destroy(struct tracker *tracker);
+
+// The task with that id, listed now if it is new. It lasts until tracker_tidy() or tracker_fork().
+struct task *tracker_task(struct tracker *tracker, uint32_t pid, uint32_t tid, uint64_t time_ns);
+// NULL if it is not listed.
+struct task *tracker_find(const struct tracker *tracker, uint32_t tid);
+thread_id tracker_thread_id(struct tracker *tracker, struct task *task);
+// Lists a running process with its threads and mappings.
+void tracker_adopt(struct tracker *tracker, uint32_t pid, uint64_t time_ns);
+
+void tracker_fork(struct tracker *tracker, struct task *parent, uint32_t pid, uint32_t tid,
+                  uint64_t time_ns);
+void tracker_exec(struct tracker *tracker, struct task *task, const char *comm, uint64_t time_ns);
+void tracker_exit(struct tracker *tracker, struct task *task, uint64_t time_ns);
+void tracker_map(struct tracker *tracker, struct task *task, const struct mapped_code *code);
+// After changes were lost: every process's mappings are read again before their next use.
+void tracker_distrust(struct tracker *tracker);
+
+struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
+                                 const struct stack_capture *capture);
+
+// See `settle` and `checkpoint` of struct source.
+void tracker_tidy(struct tracker *tracker, uint64_t time_ns);
+void tracker_checkpoint(struct tracker *tracker, uint64_t time_ns);

@@ -1,0 +1,16 @@
+// Where words and tables go: results to standard output, everything else to standard error.
+#pragma once
+
+#include "render/render.h"
+
+#define DEFAULT_RECORDING "recording.sonde"
+
+// One line, led by "sonde: ", with anything unprintable replaced. Any thread may call it.
+void console_say(const char *format, ...) PRINTF_LIKE(1, 2);
+void console_warn(const char *note);
+// For formats that have no place for it.
+void console_say_quality(const struct quality *quality);
+
+void format_choices(text_vector *choices);
+// A sink on standard output. `format` is one of format_choices(), or NULL for text.
+struct table_sink *console_sink(const char *format, uint64_t limit, uint64_t default_limit);

@@ -1,0 +1,189 @@
+// Parses a command line by a command's table. Long options must be written in full, so that adding
+// one can never change what a script means; getopt_long() cannot be told that.
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/command.h"
+
+enum {
+    MAX_COMPARED_LETTERS = 32,
+    MAX_LISTED_WORDS = 16
+};
+
+static size_t edit_distance(const char *left, const char *right)
+{
+    size_t columns = strnlen(right, MAX_COMPARED_LETTERS);
+    size_t row[MAX_COMPARED_LETTERS + 1] = {0};
+    for (size_t j = 0; j <= columns; j++)
+        row[j] = j;
+    for (size_t i = 0; i < MAX_COMPARED_LETTERS && left[i]; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= columns; j++) {
+            size_t replaced = diagonal + (left[i] != right[j - 1]);
+            diagonal = row[j];
+            row[j] = min_u64(replaced, min_u64(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[columns];
+}
+
+struct error *unknown_word_error(const char *what, const char *word, const text_vector *known)
+{
+    const char *nearest = NULL;
+    size_t least = min_u64(3, strlen(word) / 2 + 1);
+    SCOPED(buffer) struct buffer all = {0};
+    VECTOR_EACH(candidate, known) {
+        size_t distance = strlen(word) > 3 && text_starts_with(*candidate, word)
+                              ? 1
+                              : edit_distance(word, *candidate);
+        if (distance < least) {
+            least = distance;
+            nearest = *candidate;
+        }
+        buffer_format(&all, "%s%s", all.count ? ", " : "", *candidate);
+    }
+    if (nearest)
+        return error_new("unknown %s '%s'; did you mean '%s'?", what, word, nearest);
+    if (known->count > MAX_LISTED_WORDS || word[0] == '-')
+        return error_new("unknown %s '%s'; see --help", what, word);
+    return error_new("unknown %s '%s'; choose from %s", what, word, buffer_text(&all));
+}
+
+static struct error *check_choice(const struct flag *flag, const char *value)
+{
+    SCOPED(vector) text_vector choices = {0};
+    flag->choices(&choices);
+    VECTOR_EACH(choice, &choices) {
+        if (text_equals(*choice, value))
+            return NULL;
+    }
+    return unknown_word_error(flag->name, value, &choices);
+}
+
+static struct error *parse_percent(const char *text, double *ratio)
+{
+    char *end;
+    double percent = strtod(text, &end);
+    if (end == text || (*end && !text_equals(end, "%")) || !(percent >= 0 && percent <= 100))
+        return error_new("'%s' is not a percentage from 0 to 100", text);
+    *ratio = percent / 100;
+    return NULL;
+}
+
+static struct error *set_value(const struct flag *flag, void *member, char *value)
+{
+    switch (flag->type) {
+    case FLAG_TEXT:
+    case FLAG_PATH:
+        *(const char **)member = value;
+        return flag->choices ? check_choice(flag, value) : NULL;
+    case FLAG_WORDS:
+        for (const char *word; (word = strsep(&value, ","));)
+            vector_push((text_vector *)member, word);
+        return NULL;
+    case FLAG_TEXTS:
+    case FLAG_PATHS:
+        vector_push((text_vector *)member, value);
+        return NULL;
+    case FLAG_NUMBERS:
+        return number_list_parse(value, member);
+    case FLAG_PERCENT:
+        return parse_percent(value, member);
+    case FLAG_DURATION:
+        TRY(duration_parse(value, member));
+        break;
+    case FLAG_SIZE:
+        TRY(size_parse(value, member));
+        break;
+    default:
+        TRY(count_parse(value, member));
+        break;
+    }
+    return flag->positive && !*(uint64_t *)member ? error_new("it must be more than 0") : NULL;
+}
+
+struct parser {
+    const struct command *command;
+    void *arguments;
+    char **next;
+};
+
+// `attached` is a value in the same word, or NULL.
+static struct error *apply(struct parser *parser, const struct flag_group *group,
+                           const struct flag *flag, char *attached)
+{
+    void *member = (char *)parser->arguments + group->offset + flag->offset;
+    if (flag->type == FLAG_SWITCH) {
+        *(bool *)member = true;
+        return attached ? error_new("--%s takes no value", flag->name) : NULL;
+    }
+    if (!attached && !*parser->next)
+        return error_new("--%s needs a value: %s", flag->name, flag->value);
+    TRY_IN(set_value(flag, member, attached ?: *parser->next++), "--%s", flag->name);
+    return NULL;
+}
+
+static struct error *parse_long(struct parser *parser, char *word)
+{
+    char *value = word;
+    const char *option = strsep(&value, "=");
+    SCOPED(string_list) string_list known = {0};
+    COMMAND_EACH_FLAG(flag, group, parser->command) {
+        if (text_equals(flag->name, option + 2))
+            return apply(parser, group, flag, value);
+        vector_push(&known, string_format("--%s", flag->name));
+    }
+    return unknown_word_error("option", option,
+                              &(text_vector){(const char **)known.items, known.count});
+}
+
+static struct error *parse_letters(struct parser *parser, char *letters)
+{
+    COMMAND_EACH_FLAG(flag, group, parser->command) {
+        if (flag->letter != *letters)
+            continue;
+        char *rest = letters[1] ? letters + 1 : NULL;
+        if (flag->type != FLAG_SWITCH)
+            return apply(parser, group, flag, rest);
+        TRY(apply(parser, group, flag, NULL));
+        return rest ? parse_letters(parser, rest) : NULL;
+    }
+    return error_new("unknown option '-%c'; see --help", *letters);
+}
+
+struct error *command_parse(const struct command *command, char **words, void *arguments,
+                            struct operands *operands, bool *wants_help)
+{
+    struct parser parser = {command, arguments, words};
+    *operands = (struct operands){.items = words};
+    bool options_ended = false;
+    for (char *word; (word = *parser.next++);) {
+        if (options_ended || word[0] != '-' || !word[1]) {
+            operands->items[operands->count++] = word;
+            options_ended |= command->runs_command;
+        } else if (text_equals(word, "--")) {
+            options_ended = true;
+        } else if (text_equals(word, "--help") || text_equals(word, "-h")) {
+            *wants_help = true;
+        } else {
+            TRY(word[1] == '-' ? parse_long(&parser, word) : parse_letters(&parser, word + 1));
+        }
+    }
+    operands->items[operands->count] = NULL;
+    return NULL;
+}
+
+void command_release(const struct command *command, void *arguments)
+{
+    COMMAND_EACH_FLAG(flag, group, command) {
+        if (flag->type == FLAG_TEXTS || flag->type == FLAG_PATHS || flag->type == FLAG_WORDS ||
+            flag->type == FLAG_NUMBERS)
+            vector_cleanup((char *)arguments + group->offset + flag->offset);
+    }
+}
+
+void topic_list_cleanup(topic_list *topics)
+{
+    VECTOR_EACH(topic, topics)
+        free(topic->summary);
+    vector_free(topics);
+}

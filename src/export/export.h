@@ -1,0 +1,30 @@
+// Other tools' formats, written from a view's tables.
+#pragma once
+
+#include <stdio.h>
+
+#include "model/table.h"
+
+struct exporter {
+    const char *format;
+    const char *summary;
+    const char *table; // the one that it is made from
+    struct table_sink *(*create)(FILE *out);
+};
+
+extern const struct exporter exporter_folded;
+extern const struct exporter exporter_svg;
+
+// Where a table of stacks has what flame graphs need.
+struct stack_columns {
+    int root; // text that goes under the outermost function
+    int stack;
+    int weight;
+};
+
+static inline struct stack_columns stack_columns_of(const struct table *table)
+{
+    return (struct stack_columns){table_find_type(table, COLUMN_TEXT),
+                                  table_find_type(table, COLUMN_STACK),
+                                  table_find_flag(table, COLUMN_WEIGHT)};
+}

@@ -1,0 +1,173 @@
+// Tables: the only thing that analyses and renderers share. An analysis pushes rows into a sink,
+// most important first, so no table has to exist in memory.
+#pragma once
+
+#include <math.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum column_type {
+    COLUMN_TEXT,
+    COLUMN_ID, // a number that names something: a pid, a line, a CPU
+    COLUMN_COUNT,
+    COLUMN_NS,
+    COLUMN_BYTES,
+    COLUMN_RATIO, // 1 is everything
+    COLUMN_DEPTH, // of this row in a tree; people see it as the indentation of the label
+    COLUMN_STACK,
+    COLUMN_LIST, // of strings
+};
+
+enum column_flag {
+    COLUMN_KEY = 1,      // keys together identify a row
+    COLUMN_MEASURE = 2,  // can be compared between rows of equal keys
+    COLUMN_DETAIL = 4,   // for scripts; left out of text
+    COLUMN_WEIGHT = 8,   // what a flame graph of this table is drawn by
+    COLUMN_LABEL = 16,   // may be long, so text puts it last
+    COLUMN_HEADING = 32, // the same for runs of rows, so text puts it above each run
+    COLUMN_SPARSE = 64,  // mostly zero, which text leaves blank
+};
+
+struct column {
+    const char *name; // with its unit: _ns, _bytes, _ratio
+    enum column_type type;
+    unsigned flags;
+};
+
+enum table_flag {
+    TABLE_ON_REQUEST = 1, // made only when asked for by name
+    TABLE_LISTING = 2,    // in an order of its own and read whole, so text shows every row
+    TABLE_IN_SUMMARY = 4,
+    TABLE_FACTS = 8,        // names and values, which text shows without headings
+    TABLE_UNCUT = 16,       // text lets its lines run past the edge of the terminal
+    TABLE_BY_INTERVAL = 32, // made when asked for by name, or when an interval is given
+};
+
+enum {
+    MAX_TABLE_COLUMNS = 32
+};
+
+struct table {
+    const char *name;
+    const char *title;
+    const struct column *columns; // ends with a NULL name
+    unsigned flags;
+};
+
+enum step_kind {
+    STEP_USER,
+    STEP_KERNEL,
+    STEP_JIT,
+    STEP_MARKER
+};
+
+// A stack in a cell: its leaf, linked to its callers.
+struct stack_step {
+    const struct stack_step *caller;
+    const char *function;
+    enum step_kind kind;
+};
+
+// Pointers in a cell need only last until the row has been written.
+struct cell {
+    bool known;
+    union {
+        const char *text;
+        uint64_t number;
+        double ratio;
+        const struct stack_step *stack;
+        const text_vector *list;
+    };
+};
+
+#define CELL_UNKNOWN ((struct cell){.known = false})
+
+// NULL and "" are unknown.
+static inline struct cell cell_text(const char *text)
+{
+    return (struct cell){.known = text && *text, .text = text};
+}
+
+static inline struct cell cell_number(uint64_t number)
+{
+    return (struct cell){.known = true, .number = number};
+}
+
+static inline struct cell cell_number_if(bool known, uint64_t number)
+{
+    return (struct cell){.known = known, .number = number};
+}
+
+static inline struct cell cell_share(uint64_t part, uint64_t whole)
+{
+    return (struct cell){.known = whole != 0, .ratio = whole ? (double)part / (double)whole : 0};
+}
+
+static inline struct cell cell_stack(const struct stack_step *leaf)
+{
+    return (struct cell){.known = leaf != NULL, .stack = leaf};
+}
+
+static inline struct cell cell_list(const text_vector *list)
+{
+    return (struct cell){.known = true, .list = list};
+}
+
+// How far a report can be trusted. An unknown ratio is NaN.
+struct quality {
+    uint64_t samples;
+    double whole_stack_ratio;
+    double joined_stack_ratio;
+    double named_frame_ratio;
+    double cpu_coverage_ratio;
+    uint64_t lost_events;
+    bool cut_short;
+    string_list notes; // what is missing, and what would improve it
+};
+
+#define UNKNOWN_QUALITY                          \
+    ((struct quality){.whole_stack_ratio = NAN,  \
+                      .joined_stack_ratio = NAN, \
+                      .named_frame_ratio = NAN,  \
+                      .cpu_coverage_ratio = NAN})
+
+// The figures, without the notes, in a line. The caller frees it.
+char *quality_line(const struct quality *quality);
+
+struct report_head {
+    const char *view;
+    const struct quality *quality; // NULL where the report is not about a recording
+    const char *subject;           // what was recorded, in a line
+};
+
+// Calls come in this order: open, then for each table begin, rows and end, then close.
+// A sink is a heap block that starts with this struct. `open`, `end` and `cleanup` may be NULL.
+struct table_sink {
+    void (*open)(struct table_sink *sink, const struct report_head *head);
+    void (*begin)(struct table_sink *sink, const struct table *table);
+    // False once the sink wants no more rows of this table.
+    bool (*row)(struct table_sink *sink, const struct cell *cells);
+    void (*end)(struct table_sink *sink);
+    MUST_USE struct error *(*close)(struct table_sink *sink);
+    void (*cleanup)(struct table_sink *sink);
+};
+
+void table_sink_open(struct table_sink *sink, const struct report_head *head);
+void table_sink_end(struct table_sink *sink);
+void table_sink_destroy(struct table_sink *sink);
+DEFINE_SCOPED(table_sink)
+
+#define SINK_ROW(sink, ...) ((sink)->row(sink, (const struct cell[]){__VA_ARGS__}))
+
+size_t table_column_count(const struct table *table);
+// The first column of that type, or -1.
+int table_find_type(const struct table *table, enum column_type type);
+// The first column with that flag, or -1.
+int table_find_flag(const struct table *table, enum column_flag flag);
+
+typedef VECTOR(const struct stack_step *) step_vector;
+// Replaces `steps` with the stack's steps, outermost first.
+void stack_unroll(const struct stack_step *leaf, step_vector *steps);
+// Appends the items of a list, or the functions of a stack from the outermost in.
+void cell_join(struct buffer *out, enum column_type type, struct cell cell, const char *separator);

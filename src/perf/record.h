@@ -1,0 +1,64 @@
+// Decodes the kernel's perf records (perf_event_open(2), "MMAP layout").
+// Limits: samples with counter values, raw data or branch stacks are refused.
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "base/cursor.h"
+#include "unwind/frame_state.h"
+
+// What the event was opened with. It must have had sample_id_all.
+struct perf_layout {
+    uint64_t sample_type;
+    uint64_t user_registers;
+};
+
+struct perf_sample {
+    uint64_t ip;
+    uint64_t period;
+    const uint64_t *kernel_addresses; // leaf first
+    size_t kernel_count;
+    uint64_t abi; // PERF_SAMPLE_REGS_ABI_*
+    struct registers registers;
+    struct stack_memory stack;
+};
+
+struct perf_mapping {
+    uint64_t start;
+    uint64_t size;
+    uint64_t file_offset;
+    uint64_t device;
+    uint64_t inode;
+    uint64_t inode_generation;
+    const char *path;
+};
+
+// Pointers go into the input, which must be 8-byte aligned.
+struct perf_record {
+    uint32_t type; // PERF_RECORD_*
+    uint16_t misc;
+    uint64_t event_id;
+    uint64_t time_ns;
+    uint32_t pid; // whom the record is about
+    uint32_t tid;
+    uint32_t cpu;
+    union {
+        struct perf_sample sample;
+        struct perf_mapping mapping;
+        const char *comm;
+        struct {
+            uint32_t pid;
+            uint32_t tid;
+        } parent;
+        uint64_t lost_count;
+    };
+};
+
+// Takes one record from `in`. A type that is of no interest has only the common members set.
+MUST_USE struct error *perf_record_decode(struct cursor *in, const struct perf_layout *layout,
+                                          struct perf_record *record);
+
+// The registers that unwinding needs, as a mask for sample_regs_user.
+uint64_t perf_unwind_register_mask(void);
+// The DWARF number of one of perf's registers, or -1.
+int perf_register_to_dwarf(unsigned perf_number);

@@ -1,0 +1,7 @@
+// What this machine lets sonde do, why not more, and what would allow it. Everything is found by
+// trying, on sonde's own process.
+#pragma once
+
+#include "model/table.h"
+
+MUST_USE struct error *doctor_write(struct table_sink *sink);

@@ -1,0 +1,171 @@
+#include "pipeline/recorder.h"
+
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+
+#define FLUSH_INTERVAL_NS MILLISECONDS(850)
+// An epoch repeats definitions and names, so it is long, unless the file is bounded: only whole
+// epochs can be dropped.
+#define EPOCH_NS SECONDS(300)
+#define EPOCH_BYTES MIB(8)
+#define MIN_EPOCH_NS MILLISECONDS(20)
+enum {
+    EPOCHS_PER_BOUND = 6
+};
+
+struct recorder {
+    const struct recorder_settings *settings;
+    struct journal *journal;
+    struct output *output;
+    struct namer *namer;
+    struct writer *writer;
+    struct source *sources[MAX_SOURCES];
+    size_t source_count;
+    uint64_t start_ns;
+    uint64_t stop_ns;
+    uint64_t flushed_ns;
+    uint64_t epoch_ns;
+};
+
+struct error *recorder_open(const struct recorder_settings *settings, struct journal *journal,
+                            struct recorder **result)
+{
+    SCOPED(recorder) struct recorder *recorder = NEW(struct recorder);
+    recorder->settings = settings;
+    recorder->journal = journal;
+    TRY(output_open(&settings->file, &recorder->output));
+    TRY(namer_create(recorder->output, &settings->debug_directories, &recorder->namer));
+    for (size_t i = 0; i < MAX_SOURCES && settings->sources[i]; i++) {
+        TRY(settings->sources[i]->open(&settings->capture, journal, &recorder->sources[i]));
+        recorder->source_count++;
+    }
+    *result = MOVE(recorder);
+    return NULL;
+}
+
+void recorder_destroy(struct recorder *recorder)
+{
+    for (size_t i = 0; i < recorder->source_count; i++)
+        recorder->sources[i]->destroy(recorder->sources[i]);
+    namer_cleanup(&recorder->namer);
+    writer_cleanup(&recorder->writer);
+    output_cleanup(&recorder->output);
+    free(recorder);
+}
+
+struct error *recorder_start(struct recorder *recorder)
+{
+    recorder->start_ns = recorder->flushed_ns = recorder->epoch_ns = clock_now_ns();
+    struct info *facts = &recorder->journal->facts;
+    info_set(facts, "clock", "monotonic");
+    info_set_number(facts, "start_ns", recorder->start_ns);
+    info_set_number(facts, "start_unix_ns", clock_read_ns(CLOCK_REALTIME));
+    journal_flush(recorder->journal, recorder->output);
+    recorder->writer = writer_create(recorder->output, recorder->start_ns);
+    for (size_t i = 0; i < recorder->source_count; i++)
+        TRY(recorder->sources[i]->start(recorder->sources[i], recorder->writer, recorder->namer));
+    return NULL;
+}
+
+void recorder_publish(struct recorder *recorder)
+{
+    output_publish(recorder->output);
+}
+
+static void flush(struct recorder *recorder)
+{
+    for (size_t i = 0; i < recorder->source_count; i++)
+        recorder->sources[i]->settle(recorder->sources[i]);
+    journal_flush(recorder->journal, recorder->output);
+    writer_flush(recorder->writer);
+    namer_submit(recorder->namer, writer_epoch(recorder->writer));
+    recorder->flushed_ns = clock_now_ns();
+}
+
+static bool epoch_is_over(const struct recorder *recorder, uint64_t now_ns)
+{
+    const struct file_settings *file = &recorder->settings->file;
+    uint64_t limit_ns = file->keep_last_ns ? file->keep_last_ns / EPOCHS_PER_BOUND : EPOCH_NS;
+    uint64_t limit_bytes = file->max_bytes ? file->max_bytes / EPOCHS_PER_BOUND : EPOCH_BYTES;
+    uint64_t age_ns = excess_u64(now_ns, recorder->epoch_ns);
+    return age_ns >= MIN_EPOCH_NS &&
+           (age_ns >= min_u64(limit_ns, EPOCH_NS) ||
+            writer_epoch_bytes(recorder->writer) >= min_u64(limit_bytes, EPOCH_BYTES));
+}
+
+static void keep_up(struct recorder *recorder)
+{
+    uint64_t now_ns = clock_now_ns();
+    bool next_epoch = epoch_is_over(recorder, now_ns);
+    if (next_epoch || now_ns - recorder->flushed_ns >= FLUSH_INTERVAL_NS)
+        flush(recorder);
+    if (!next_epoch)
+        return;
+    writer_start_epoch(recorder->writer);
+    recorder->epoch_ns = now_ns;
+    for (size_t i = 0; i < recorder->source_count; i++)
+        recorder->sources[i]->checkpoint(recorder->sources[i]);
+}
+
+struct error *recorder_run(struct recorder *recorder, int extra_fd, uint64_t deadline_ns)
+{
+    struct pollfd watched[MAX_SOURCES + 1] = {{extra_fd, POLLIN}};
+    for (size_t i = 0; i < recorder->source_count; i++)
+        watched[i + 1] = (struct pollfd){recorder->sources[i]->wake_fd, POLLIN};
+    for (uint64_t now_ns; !watched[0].revents && (now_ns = clock_now_ns()) < deadline_ns;) {
+        uint64_t wake_ns = min_u64(deadline_ns, recorder->flushed_ns + FLUSH_INTERVAL_NS);
+        struct timespec timeout = timespec_from_ns(excess_u64(wake_ns, now_ns));
+        ppoll(watched, recorder->source_count + 1, &timeout, NULL);
+        for (size_t i = 0; i < recorder->source_count; i++)
+            TRY(recorder->sources[i]->drain(recorder->sources[i]));
+        keep_up(recorder);
+        TRY(output_check(recorder->output));
+    }
+    return NULL;
+}
+
+void recorder_copy(struct recorder *recorder, const char *path, copy_callback *done, void *context)
+{
+    flush(recorder);
+    namer_then_copy(recorder->namer, path, done, context);
+}
+
+struct error *recorder_stop(struct recorder *recorder)
+{
+    struct error *error = NULL;
+    recorder->stop_ns = clock_now_ns();
+    for (size_t i = 0; i < recorder->source_count; i++)
+        error = error_first(error, recorder->sources[i]->stop(recorder->sources[i]));
+    flush(recorder);
+    namer_close(recorder->namer);
+    return error;
+}
+
+struct namer *recorder_namer(const struct recorder *recorder)
+{
+    return recorder->namer;
+}
+
+struct error *recorder_finish(struct recorder *recorder, struct recorder_totals *totals)
+{
+    while (!namer_wait(recorder->namer, SECONDS(60)))
+        continue;
+    VECTOR_EACH(note, namer_notes(recorder->namer))
+        journal_note(recorder->journal, "%s", *note);
+
+    struct info *facts = &recorder->journal->facts;
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    info_set_number(facts, "recorder.cpu_ns", clock_read_ns(CLOCK_PROCESS_CPUTIME_ID));
+    info_set_number(facts, "recorder.peak_memory_bytes", KIB(usage.ru_maxrss));
+    journal_flush(recorder->journal, recorder->output);
+
+    *totals = (struct recorder_totals){.duration_ns = recorder->stop_ns - recorder->start_ns};
+    for (size_t i = 0; i < recorder->source_count; i++) {
+        totals->events += recorder->sources[i]->event_count;
+        totals->lost_events += recorder->sources[i]->lost_count;
+    }
+    return output_finish(recorder->output, &totals->file_bytes);
+}

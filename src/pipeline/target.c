@@ -1,0 +1,166 @@
+#include "pipeline/target.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "base/units.h"
+
+static struct error *take_signals(struct target *target)
+{
+    sigset_t taken;
+    sigemptyset(&taken);
+    static const int always[] = {SIGINT, SIGQUIT, SIGTERM, SIGUSR2, SIGCHLD};
+    for (size_t i = 0; i < COUNT_OF(always); i++)
+        sigaddset(&taken, always[i]);
+    // Under nohup, a hang-up is not meant to end anything.
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&taken, SIGHUP);
+    sigprocmask(SIG_BLOCK, &taken, NULL);
+    signal(SIGCHLD, SIG_DFL); // if it were ignored, exit statuses would be thrown away
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    target->signal_fd = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
+    return target->signal_fd < 0 ? error_from_errno("signalfd") : NULL;
+}
+
+struct error *target_prepare(struct target *target, char *const *command,
+                             const struct account *account)
+{
+    *target = (struct target){.signal_fd = -1, .child = {.channel = -1}};
+    if (command) {
+        TRY(child_fork(command, account, &target->child));
+        // Yama lets us read only descendants, and this keeps daemons among them.
+        prctl(PR_SET_CHILD_SUBREAPER, 1);
+    }
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    return take_signals(target);
+}
+
+void target_cleanup(struct target *target)
+{
+    child_cleanup(&target->child);
+    fd_cleanup(&target->signal_fd);
+    vector_free(&target->watched);
+}
+
+struct error *target_watch(struct target *target, u64_vector *pids)
+{
+    VECTOR_EACH(given, pids) {
+        pid_t pid = proc_process_of((pid_t)*given);
+        if (!pid || !proc_is_alive(pid))
+            return error_new("there is no running process %d", (pid_t)*given);
+        if (!u64_vector_contains(&target->watched, (uint64_t)pid))
+            vector_push(&target->watched, (uint64_t)pid);
+    }
+    pids->count = 0;
+    VECTOR_EACH(pid, &target->watched)
+        vector_push(pids, *pid);
+    return NULL;
+}
+
+void target_check_watched(struct target *target, struct journal *journal, uint64_t elapsed_ns)
+{
+    size_t kept = 0;
+    VECTOR_EACH(pid, &target->watched) {
+        if (proc_is_alive((pid_t)*pid))
+            target->watched.items[kept++] = *pid;
+        else
+            journal_note(journal, "Process %d exited %s into the recording.", (pid_t)*pid,
+                         duration_text(elapsed_ns).text);
+    }
+    target->watched.count = kept;
+}
+
+struct received_signal target_poll(struct target *target)
+{
+    struct signalfd_siginfo received;
+    while (read(target->signal_fd, &received, sizeof received) == sizeof received) {
+        int number = (int)received.ssi_signo;
+        // When a terminal hangs up, only the session's leader is told.
+        if (number != SIGCHLD)
+            return (struct received_signal){number,
+                                            received.ssi_code == SI_KERNEL && number != SIGHUP};
+        int status;
+        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+            if (pid == target->child.pid) {
+                target->child_ended = true;
+                target->child_status = status;
+            }
+        }
+    }
+    return (struct received_signal){0};
+}
+
+void target_signal(const struct target *target, int number)
+{
+    if (target->child.pid > 0 && !target->child_ended)
+        kill(target->child.pid, number);
+}
+
+// As their subreaper we are the ancestor of everything that the command started.
+static void list_orphans(u64_vector *pids)
+{
+    siginfo_t any;
+    if (waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) < 0)
+        return;
+    SCOPED(vector) u64_vector family = {0};
+    vector_push(&family, (uint64_t)getpid());
+    proc_add_descendants(&family);
+    for (size_t i = 1; i < family.count; i++) {
+        if (proc_is_alive((pid_t)family.items[i]))
+            vector_push(pids, family.items[i]);
+    }
+}
+
+void target_end_orphans(void)
+{
+    SCOPED(vector) u64_vector pids = {0};
+    list_orphans(&pids);
+    VECTOR_EACH(pid, &pids)
+        kill((pid_t)*pid, SIGTERM);
+}
+
+size_t target_count_orphans(void)
+{
+    SCOPED(vector) u64_vector pids = {0};
+    list_orphans(&pids);
+    return pids.count;
+}
+
+static bool is_one_of(const char *name, const char *const *names)
+{
+    while (*names && !text_equals(name, *names))
+        names++;
+    return *names != NULL;
+}
+
+void target_check_command(char *const *command, struct journal *journal)
+{
+    static const char *const elevators[] = {"sudo", "su", "doas", "pkexec", NULL};
+    static const char *const clients[] = {"systemctl", "systemd-run", "service",
+                                          "run0",      "machinectl",  "docker",
+                                          "kubectl",   "ssh",         NULL};
+    const char *name = path_base(command[0]);
+    if (is_one_of(name, elevators))
+        journal_note(
+            journal,
+            "The kernel stops profiling a process that gains privileges, so what %s runs may "
+            "be missing. Use: sudo sonde record --user root -- COMMAND",
+            name);
+    else if (is_one_of(name, clients))
+        journal_note(journal,
+                     "%s only asks another process to do the work, and that one is not recorded. "
+                     "Attach to it with -p PID or --cgroup DIR.",
+                     name);
+}

@@ -1,0 +1,40 @@
+// The processes that a recording is about, and the signals that sonde gets meanwhile: launching,
+// watching for exits, and passing signals on. There can be one of these in a process.
+#pragma once
+
+#include "base/child.h"
+#include "capture/source.h"
+
+struct target {
+    int signal_fd;      // readable when there is something for target_poll()
+    struct child child; // pid 0 if nothing was launched
+    bool child_ended;
+    int child_status;
+    u64_vector watched; // attached processes that still live
+};
+
+// Forks `command`, if there is one, and takes over this process's signals. Call it before any
+// thread is started. `account` may be NULL. `target` needs cleaning up even after a failure.
+MUST_USE struct error *target_prepare(struct target *target, char *const *command,
+                                      const struct account *account);
+void target_cleanup(struct target *target);
+
+// Checks that the processes exist, and puts a thread's process in the place of a thread.
+MUST_USE struct error *target_watch(struct target *target, u64_vector *pids);
+// Notes and drops the watched processes that have exited. `elapsed_ns` is for the note.
+void target_check_watched(struct target *target, struct journal *journal, uint64_t elapsed_ns);
+
+struct received_signal {
+    int number;         // 0 if there was none
+    bool from_terminal; // so the launched command, in the same process group, got it too
+};
+
+// Reaps children, and takes the next of SIGINT, SIGQUIT, SIGTERM, SIGHUP and SIGUSR2.
+struct received_signal target_poll(struct target *target);
+void target_signal(const struct target *target, int number);
+// Sends SIGTERM to what the launched command has left running.
+void target_end_orphans(void);
+size_t target_count_orphans(void);
+
+// Warns if the command only asks something else to do the work, as sudo and systemctl do.
+void target_check_command(char *const *command, struct journal *journal);

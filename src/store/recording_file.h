@@ -1,0 +1,38 @@
+// A recording on disk, while it is written: where it goes, who owns it, and how it is bounded.
+// One thread at a time.
+//
+// The file only ever grows. To drop old epochs, the rest is copied to a new file that takes the
+// name, so whoever opens it sees a valid recording at any moment.
+#pragma once
+
+#include <sys/types.h>
+
+#include "store/chunk.h"
+
+struct file_settings {
+    const char *path;
+    bool has_owner; // if not, the file belongs to this process's user
+    uid_t uid;
+    gid_t gid;
+    uint64_t keep_last_ns; // 0: no bound
+    uint64_t max_bytes;    // 0: no bound
+};
+
+struct recording_file;
+
+// Starts the recording under a temporary name. A pipe or a device is written directly.
+MUST_USE struct error *recording_file_create(const struct file_settings *settings,
+                                             struct recording_file **result);
+// Removes the file unless it was published.
+void recording_file_destroy(struct recording_file *file);
+DEFINE_SCOPED(recording_file)
+
+// Gives the file its name. One that had the name becomes NAME.old.
+MUST_USE struct error *recording_file_publish(struct recording_file *file);
+MUST_USE struct error *recording_file_append(struct recording_file *file, struct chunk chunk,
+                                             const struct buffer *raw);
+// Writes what there is so far as a finished recording at `path`.
+MUST_USE struct error *recording_file_copy(struct recording_file *file, const char *path);
+MUST_USE struct error *recording_file_finish(struct recording_file *file);
+
+uint64_t recording_file_bytes(const struct recording_file *file);

@@ -1,0 +1,18 @@
+// Finds the debug information that was stripped from a binary, in the places that gdb documents
+// ("Debugging Information in Separate Files"). A file that does not match is never used.
+#pragma once
+
+#include "elf/binary.h"
+
+struct debug_search {
+    const text_vector *directories; // searched before /usr/lib/debug; may be NULL
+    const atomic_bool *cancelled;   // ends downloads; may be NULL
+    string_list notes;              // what was refused, and why
+};
+
+// By build id, then by .gnu_debuglink, then from debuginfod if DEBUGINFOD_URLS is set. NULL if
+// there is none.
+struct binary *debug_file_find(const struct binary *binary, Elf *elf, struct debug_search *search);
+
+// The symbols in .gnu_debugdata (MiniDebugInfo), or NULL. At most 256 MiB once unpacked.
+struct binary *debug_file_unpack_mini(Elf *elf);

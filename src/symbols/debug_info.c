@@ -1,0 +1,255 @@
+#include "symbols/debug_info.h"
+
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "elf/binary.h"
+
+enum {
+    MAX_DIE_DEPTH = 200
+};
+
+struct die_range {
+    uint64_t start;
+    uint64_t end;
+    Dwarf_Die die;
+};
+
+typedef VECTOR(struct die_range) range_index;
+
+struct unit {
+    Dwarf_Die die;      // has the line table
+    Dwarf_Die contents; // has the functions: the same, or the split unit in a .dwo file
+    const char *directory;
+    range_index functions;
+    bool searched_deeply;
+};
+
+struct debug_info {
+    Dwarf *dwarf;
+    range_index unit_ranges;
+    bool has_unit_ranges;
+    struct map units; // by offset
+    struct string_pool paths;
+};
+
+struct debug_info *debug_info_open(Elf *elf)
+{
+    if (!section_find(elf, ".debug_info", NULL) && !section_find(elf, ".zdebug_info", NULL))
+        return NULL;
+    Dwarf *dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+    if (!dwarf)
+        return NULL;
+    struct debug_info *info = NEW(struct debug_info);
+    info->dwarf = dwarf;
+    return info;
+}
+
+void debug_info_destroy(struct debug_info *info)
+{
+    MAP_EACH(entry, &info->units) {
+        struct unit *unit = entry->value.pointer;
+        vector_free(&unit->functions);
+        free(unit);
+    }
+    map_cleanup(&info->units);
+    vector_free(&info->unit_ranges);
+    string_pool_cleanup(&info->paths);
+    dwarf_end(info->dwarf);
+    free(info);
+}
+
+static void index_add(range_index *index, Dwarf_Die *die)
+{
+    Dwarf_Addr base;
+    Dwarf_Addr start;
+    Dwarf_Addr end;
+    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;) {
+        // Linkers leave what they discarded at address 0 or 1.
+        if (start > 1 && start < end)
+            vector_push(index, (struct die_range){start, end, *die});
+    }
+}
+
+static bool index_find(const range_index *index, uint64_t address, Dwarf_Die *die)
+{
+    size_t rank = vector_rank(index, address);
+    if (!rank || address >= index->items[rank - 1].end)
+        return false;
+    *die = index->items[rank - 1].die;
+    return true;
+}
+
+static bool find_unit_die(struct debug_info *info, uint64_t address, Dwarf_Die *die)
+{
+    if (!info->has_unit_ranges && dwarf_addrdie(info->dwarf, address, die) &&
+        dwarf_haspc(die, address) != 0)
+        return true;
+    // That went by .debug_aranges, which clang does not write.
+    if (!info->has_unit_ranges) {
+        for (Dwarf_CU *unit = NULL;
+             !dwarf_get_units(info->dwarf, unit, &unit, NULL, NULL, die, NULL);)
+            index_add(&info->unit_ranges, die);
+        vector_sort(&info->unit_ranges, compare_leading_u64);
+        info->has_unit_ranges = true;
+    }
+    return index_find(&info->unit_ranges, address, die);
+}
+
+// Most functions are at the top or in a namespace; looking inside everything else is slow.
+static void index_functions(range_index *index, Dwarf_Die *parent, bool deeply, int depth)
+{
+    Dwarf_Die die;
+    for (int status = dwarf_child(parent, &die); !status; status = dwarf_siblingof(&die, &die)) {
+        int tag = dwarf_tag(&die);
+        if (tag == DW_TAG_subprogram)
+            index_add(index, &die);
+        if (depth < MAX_DIE_DEPTH && (deeply || tag == DW_TAG_namespace || tag == DW_TAG_module))
+            index_functions(index, &die, deeply, depth + 1);
+    }
+}
+
+static void index_unit(struct unit *unit)
+{
+    unit->functions.count = 0;
+    index_functions(&unit->functions, &unit->contents, unit->searched_deeply, 0);
+    vector_sort(&unit->functions, compare_leading_u64);
+}
+
+static const char *string_attribute(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
+}
+
+static struct unit *find_unit(struct debug_info *info, uint64_t address)
+{
+    Dwarf_Die die;
+    if (!find_unit_die(info, address, &die))
+        return NULL;
+    union map_value *slot = map_put(&info->units, dwarf_dieoffset(&die));
+    if (slot->pointer)
+        return slot->pointer;
+    struct unit *unit = slot->pointer = NEW(struct unit);
+    unit->die = unit->contents = die;
+    unit->directory = string_attribute(&die, DW_AT_comp_dir);
+    uint8_t type;
+    Dwarf_Die split = {0};
+    if (!dwarf_cu_info(die.cu, NULL, &type, NULL, &split, NULL, NULL, NULL) &&
+        type == DW_UT_skeleton && split.addr)
+        unit->contents = split;
+    index_unit(unit);
+    return unit;
+}
+
+static bool find_function(struct unit *unit, uint64_t address, Dwarf_Die *function)
+{
+    if (index_find(&unit->functions, address, function))
+        return true;
+    if (unit->searched_deeply)
+        return false;
+    unit->searched_deeply = true;
+    index_unit(unit);
+    return index_find(&unit->functions, address, function);
+}
+
+// Finds the inlined call directly inside `scope` that holds the address.
+static bool find_inlined(Dwarf_Die *scope, uint64_t address, int depth, Dwarf_Die *inlined)
+{
+    Dwarf_Die die;
+    for (int status = dwarf_child(scope, &die); !status; status = dwarf_siblingof(&die, &die)) {
+        int tag = dwarf_tag(&die);
+        if (tag == DW_TAG_inlined_subroutine && dwarf_haspc(&die, address) > 0) {
+            *inlined = die;
+            return true;
+        }
+        if (tag != DW_TAG_lexical_block && tag != DW_TAG_try_block && tag != DW_TAG_catch_block)
+            continue;
+        bool has_ranges = dwarf_hasattr(&die, DW_AT_ranges) || dwarf_hasattr(&die, DW_AT_high_pc);
+        if (depth < MAX_DIE_DEPTH && (!has_ranges || dwarf_haspc(&die, address) > 0) &&
+            find_inlined(&die, address, depth + 1, inlined))
+            return true;
+    }
+    return false;
+}
+
+static const char *full_path(struct debug_info *info, const struct unit *unit, const char *path)
+{
+    if (!path || path[0] == '/' || !unit->directory || unit->directory[0] != '/')
+        return path;
+    SCOPED(memory)
+    char *full =
+        string_format("%s/%s", unit->directory, path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
+    return string_pool_keep(&info->paths, full);
+}
+
+// The attribute may come from another unit, and counts in that unit's list of files.
+static const char *file_attribute(struct unit *unit, Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word index;
+    Dwarf_Die owner = unit->die;
+    Dwarf_Files *files;
+    size_t count;
+    if (dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &index) ||
+        (attribute.cu != unit->contents.cu &&
+         !dwarf_cu_die(attribute.cu, &owner, NULL, NULL, NULL, NULL, NULL, NULL)) ||
+        dwarf_getsrcfiles(&owner, &files, &count) || index >= count)
+        return NULL;
+    return dwarf_filesrc(files, index, NULL, NULL);
+}
+
+static void describe_function(struct unit *unit, Dwarf_Die *die, struct location_text *location)
+{
+    static const unsigned names[] = {DW_AT_linkage_name, DW_AT_MIPS_linkage_name};
+    location->symbol = string_attribute(die, DW_AT_name);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        // In C a linkage name is an alias for the assembler, and says less than the name.
+        const char *linked = string_attribute(die, names[i]);
+        if (linked && (!location->symbol || !strncmp(linked, "_Z", 2) || !strncmp(linked, "_R", 2)))
+            location->symbol = linked;
+    }
+    const char *declared_in = file_attribute(unit, die, DW_AT_decl_file);
+    location->unit = declared_in ? path_base(declared_in) : NULL;
+}
+
+static void describe_call(struct debug_info *info, struct unit *unit, Dwarf_Die *inlined,
+                          struct location_text *caller)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word line = 0;
+    dwarf_formudata(dwarf_attr(inlined, DW_AT_call_line, &attribute), &line);
+    caller->file = full_path(info, unit, file_attribute(unit, inlined, DW_AT_call_file));
+    caller->line = (uint32_t)line;
+}
+
+size_t debug_info_locate(struct debug_info *info, uint64_t address, struct location_text *locations)
+{
+    struct unit *unit = find_unit(info, address);
+    if (!unit)
+        return 0;
+    locations[0] = (struct location_text){0};
+    Dwarf_Line *line = dwarf_getsrc_die(&unit->die, address);
+    int number;
+    if (line && !dwarf_lineno(line, &number)) {
+        locations[0].file = full_path(info, unit, dwarf_linesrc(line, NULL, NULL));
+        locations[0].line = (uint32_t)number;
+    }
+
+    Dwarf_Die scopes[MAX_FRAME_LOCATIONS]; // outermost first
+    if (!find_function(unit, address, &scopes[0]))
+        return 1;
+    size_t count = 1;
+    while (count < COUNT_OF(scopes) && find_inlined(&scopes[count - 1], address, 0, &scopes[count]))
+        count++;
+    for (size_t i = 0; i < count; i++) {
+        if (i) {
+            locations[i].flags = 0;
+            describe_call(info, unit, &scopes[count - i], &locations[i]);
+        }
+        describe_function(unit, &scopes[count - 1 - i], &locations[i]);
+    }
+    return count;
+}

@@ -1,0 +1,56 @@
+// The files that live processes have mapped as code. Each is opened when first seen and held open,
+// and only if it is the very file that was mapped: its path may be in another mount namespace, or
+// may have been given to another file since.
+#pragma once
+
+#include "base/map.h"
+#include "model/catalog.h"
+#include "state/tasks.h"
+#include "unwind/unwind_table.h"
+
+// An executable mapping, as the kernel reports it.
+struct mapped_code {
+    uint64_t start;
+    uint64_t size;
+    uint64_t file_offset;
+    uint64_t device;
+    uint64_t inode;            // 0 for anonymous memory
+    uint64_t inode_generation; // 0 if not known
+    const char *path;
+    uint64_t time_ns; // a moment when it was mapped
+};
+
+struct image {
+    char *path;
+    bool is_generated;     // anonymous memory, or a file that holds JIT code
+    struct binary *binary; // NULL if it could not be read
+    module_id module;      // in the current epoch; 0 until needed
+
+    // The set's own.
+    struct unwind_table *unwind;
+    uint64_t device;
+    uint64_t inode;
+    bool in_use;
+};
+
+// All zeros is empty.
+struct image_set {
+    VECTOR(struct image *) images;
+    struct map by_file;
+    struct image *vdso;
+    struct image *generated;
+    uint32_t last_serial;
+    size_t next_sweep_count;
+};
+
+void image_set_cleanup(struct image_set *set);
+
+// `tid` is a thread of the process that has the mapping; it may have ended.
+struct image *image_set_find(struct image_set *set, uint32_t tid, const struct mapped_code *code);
+// Loads the image's call frame information on first use. NULL if it has no readable file.
+const struct unwind_module *image_set_unwind(struct image_set *set, struct image *image);
+module_id image_module(struct image *image, struct catalog *catalog);
+
+void image_set_forget_modules(struct image_set *set);
+// Once there are many, closes those that no listed process has mapped.
+void image_set_sweep(struct image_set *set, const struct task_table *tasks);

@@ -1,0 +1,10 @@
+// Works out an unwind rule for code that has none, by following its instructions to a return and
+// noting what they do to the stack and frame pointers. This needs no symbols, and is exact in
+// prologues and frameless functions, where following frame pointers would skip a caller.
+#pragma once
+
+#include "unwind/code_reader.h"
+
+// `after_call` says that `pc` is a return address. Gives RULE_NONE where no path to a return is
+// found within 2,000 instructions, and always in a build without Zydis.
+struct unwind_rule rule_infer(struct code_reader *reader, uint64_t pc, bool after_call);

@@ -1,0 +1,22 @@
+// Registers by their DWARF numbers (System V x86-64 psABI, "DWARF Register Number Mapping").
+#pragma once
+
+#include <elf.h>
+
+enum {
+    REGISTER_RAX,
+    REGISTER_RDX,
+    REGISTER_RCX,
+    REGISTER_RBX,
+    REGISTER_RSI,
+    REGISTER_RDI,
+    REGISTER_FP,
+    REGISTER_SP,
+    REGISTER_R8,
+    REGISTER_R12 = 12,
+    REGISTER_PC = 16, // also the column of the return address
+    REGISTER_COUNT,
+};
+
+#define CALLEE_SAVED_REGISTERS (1U << REGISTER_RBX | 1U << REGISTER_FP | 0xfU << REGISTER_R12)
+#define NATIVE_ELF_MACHINE EM_X86_64
