@@ -22,9 +22,9 @@ enum {
 Elf *binary_begin_elf(const struct binary *binary)
 {
     elf_version(EV_CURRENT);
-    return elf_begin(binary->fd,
-                     binary->file_bytes >= MAP_FILES_FROM_BYTES ? ELF_C_READ_MMAP : ELF_C_READ,
-                     NULL);
+    return elf_begin(
+        binary->fd,
+        binary->file_bytes >= MAP_FILES_FROM_BYTES ? ELF_C_READ_MMAP_PRIVATE : ELF_C_READ, NULL);
 }
 
 static struct error *read_layout(struct binary *binary, Elf *elf)

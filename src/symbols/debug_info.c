@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "elf/binary.h"
+#include "elf/debug_sections.h"
 
 enum {
     MAX_DIE_DEPTH = 200
@@ -29,6 +30,7 @@ struct unit {
 
 struct debug_info {
     Dwarf *dwarf;
+    section_buffers sections;
     range_index unit_ranges;
     bool has_unit_ranges;
     struct map units; // by offset
@@ -39,11 +41,11 @@ struct debug_info *debug_info_open(Elf *elf)
 {
     if (!section_find(elf, ".debug_info", NULL) && !section_find(elf, ".zdebug_info", NULL))
         return NULL;
-    Dwarf *dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
-    if (!dwarf)
-        return NULL;
     struct debug_info *info = NEW(struct debug_info);
-    info->dwarf = dwarf;
+    debug_sections_prepare(elf, &info->sections);
+    info->dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+    if (!info->dwarf)
+        debug_info_destroy(MOVE(info));
     return info;
 }
 
@@ -58,6 +60,7 @@ void debug_info_destroy(struct debug_info *info)
     vector_free(&info->unit_ranges);
     string_pool_cleanup(&info->paths);
     dwarf_end(info->dwarf);
+    section_buffers_cleanup(&info->sections);
     free(info);
 }
 

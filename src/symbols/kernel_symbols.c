@@ -56,7 +56,7 @@ void kernel_symbols_parse(struct kernel_symbols *symbols, struct buffer *text)
 void kernel_symbols_load(struct kernel_symbols *symbols)
 {
     SCOPED(buffer) struct buffer text = {0};
-    if (kernel_symbols_are_visible() && !error_discard(file_read(KALLSYMS, MIB(256), &text)))
+    if (!error_discard(file_read(KALLSYMS, MIB(256), &text)))
         kernel_symbols_parse(symbols, &text);
 }
 

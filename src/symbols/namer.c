@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "base/queue.h"
 #include "store/names.h"
+#include "symbols/kernel_lookup.h"
 #include "symbols/kernel_symbols.h"
 #include "symbols/symbolizer.h"
 
@@ -49,6 +50,7 @@ struct namer {
     struct open_binary open[MAX_OPEN_BINARIES];
     uint64_t use_count;
     struct kernel_symbols kernel;
+    int kernel_program;
     bool kernel_loaded;
 };
 
@@ -86,16 +88,26 @@ static void write_names(struct namer *namer, const struct batch *batch,
     name_writer_add(&namer->writer, namer->output, batch->epoch, request->frame, names, count);
 }
 
+static const char *kernel_name(struct namer *namer, struct kernel_query *query)
+{
+    if (!namer->kernel_loaded && kernel_symbols_are_visible()) {
+        namer->kernel_program = kernel_lookup_open();
+        if (namer->kernel_program < 0)
+            kernel_symbols_load(&namer->kernel);
+    }
+    namer->kernel_loaded = true;
+    if (namer->kernel_program < 0)
+        return kernel_symbols_find(&namer->kernel, query->address);
+    return kernel_lookup(namer->kernel_program, query) ? query->name : NULL;
+}
+
 static void name_without_binary(struct namer *namer, const struct batch *batch,
                                 const struct request *request)
 {
     struct location_text name = {.symbol = request->name, .flags = request->flags};
-    if (!name.symbol && !namer->kernel_loaded) {
-        kernel_symbols_load(&namer->kernel);
-        namer->kernel_loaded = true;
-    }
+    struct kernel_query query = {.address = request->offset};
     if (!name.symbol)
-        name.symbol = kernel_symbols_find(&namer->kernel, request->offset);
+        name.symbol = kernel_name(namer, &query);
     if (name.symbol)
         write_names(namer, batch, request, &name, 1);
 }
@@ -159,6 +171,7 @@ struct error *namer_create(struct output *output, const text_vector *debug_direc
     namer->pending = NEW(struct batch);
     namer->batches = queue_create(SIZE_MAX);
     namer->output = output;
+    namer->kernel_program = -1;
     namer->search =
         (struct debug_search){.directories = debug_directories, .cancelled = &namer->cancelled};
     TRY(thread_start(&namer->thread, "sonde-name", run_batches, namer));
@@ -178,6 +191,7 @@ void namer_destroy(struct namer *namer)
     for (size_t i = 0; i < MAX_OPEN_BINARIES; i++)
         symbolizer_cleanup(&namer->open[i].symbolizer);
     kernel_symbols_cleanup(&namer->kernel);
+    fd_cleanup(&namer->kernel_program);
     name_writer_cleanup(&namer->writer);
     string_list_cleanup(&namer->search.notes);
     free(namer);

@@ -51,7 +51,7 @@ enum step_result unwind_rule_step(struct unwind_rule rule, const struct stack_me
                                   struct frame_state *frame);
 
 enum {
-    RULE_CACHE_SETS = 1 << 14,
+    RULE_CACHE_SETS = 1 << 13,
     RULE_CACHE_WAYS = 2
 };
 

@@ -25,7 +25,8 @@ static struct error *ring_open(struct ring *ring)
 {
     struct perf_event_attr attributes = perf_attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
     attributes.watermark = 1;
-    attributes.wakeup_watermark = (uint32_t)(ring->size / 4);
+    attributes.wakeup_watermark =
+        (uint32_t)(ring->size >= MIB(4) ? ring->size / 8 * 3 : ring->size / 4);
     SCOPED(fd) int fd = perf_open(&attributes, 0, (int)ring->cpu, 0);
     if (fd < 0)
         return error_from_errno("perf_event_open on CPU %u", ring->cpu);

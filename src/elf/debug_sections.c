@@ -1,0 +1,96 @@
+#include "elf/debug_sections.h"
+
+#include <libdeflate.h>
+#include <sys/mman.h>
+#include <zstd.h>
+
+#include "base/text.h"
+
+enum {
+    COMPRESSED_WITH_ZSTD = 2,
+    MAX_EXPANSION = 1100
+};
+#define MAX_UNPACKED_BYTES MIB(4096)
+#define HUGE_PAGE_BYTES MIB(2)
+
+static bool is_needless(const char *name)
+{
+    static const char *const needless[] = {".debug_loc", ".debug_mac", ".debug_pub",
+                                           ".debug_frame"};
+    for (size_t i = 0; i < COUNT_OF(needless); i++) {
+        if (text_starts_with(name, needless[i]))
+            return true;
+    }
+    return false;
+}
+
+// Page faults would cost as much as the unpacking.
+static void *allocate_large(size_t size)
+{
+    void *block = NULL;
+    if (size < HUGE_PAGE_BYTES || posix_memalign(&block, HUGE_PAGE_BYTES, size) != 0)
+        return memory_resize(NULL, size, 1);
+    madvise(block, size, MADV_HUGEPAGE);
+    return block;
+}
+
+static bool decompress(unsigned method, const void *packed, size_t packed_size, void *out,
+                       size_t size)
+{
+    if (method == COMPRESSED_WITH_ZSTD)
+        return ZSTD_decompress(out, size, packed, packed_size) == size;
+    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+    bool done = inflater && method == ELFCOMPRESS_ZLIB &&
+                libdeflate_zlib_decompress(inflater, packed, packed_size, out, size, NULL) ==
+                    LIBDEFLATE_SUCCESS;
+    libdeflate_free_decompressor(inflater);
+    return done;
+}
+
+static bool unpack(Elf *elf, Elf_Scn *section, GElf_Shdr *header, section_buffers *buffers)
+{
+    GElf_Chdr packing;
+    size_t skipped = gelf_fsize(elf, ELF_T_CHDR, 1, EV_CURRENT);
+    // Versions of libdw differ in which of the two they ask for.
+    Elf_Data *views[] = {elf_rawdata(section, NULL), elf_getdata(section, NULL)};
+    if (!views[0] || !views[1] || !gelf_getchdr(section, &packing) || views[0]->d_size <= skipped ||
+        packing.ch_size > min_u64(MAX_UNPACKED_BYTES, views[0]->d_size * MAX_EXPANSION))
+        return false;
+    SCOPED(memory) void *contents = allocate_large(packing.ch_size);
+    if (!decompress(packing.ch_type, (const char *)views[0]->d_buf + skipped,
+                    views[0]->d_size - skipped, contents, packing.ch_size))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        views[i]->d_buf = contents;
+        views[i]->d_size = packing.ch_size;
+        views[i]->d_type = ELF_T_BYTE;
+    }
+    header->sh_flags &= ~(GElf_Xword)SHF_COMPRESSED;
+    vector_push(buffers, MOVE(contents));
+    return true;
+}
+
+void debug_sections_prepare(Elf *elf, section_buffers *buffers)
+{
+    size_t names;
+    if (elf_getshdrstrndx(elf, &names) < 0)
+        return;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+        GElf_Shdr header;
+        const char *name =
+            gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
+        if (!name || !text_starts_with(name, ".debug_") || header.sh_type == SHT_NOBITS)
+            continue;
+        if (is_needless(name) ||
+            ((header.sh_flags & SHF_COMPRESSED) && !unpack(elf, section, &header, buffers)))
+            header.sh_type = SHT_NOBITS;
+        gelf_update_shdr(section, &header);
+    }
+}
+
+void section_buffers_cleanup(section_buffers *buffers)
+{
+    VECTOR_EACH(buffer, buffers)
+        free(*buffer);
+    vector_free(buffers);
+}

@@ -1,0 +1,48 @@
+add_compile_definitions(TESTS_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}")
+
+add_library(test-support STATIC unit/support.c)
+target_link_libraries(test-support PUBLIC sonde-core)
+target_include_directories(test-support PUBLIC unit)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+foreach(source ${unit_tests})
+    string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${source})
+    add_executable(unit-${name} ${source})
+    target_link_libraries(unit-${name} PRIVATE test-support deps::cmocka m)
+    add_test(NAME unit-${name} COMMAND unit-${name})
+endforeach()
+
+# With a fixed seed and a fixed number of runs, each fuzzer is also a quick property test.
+if(SONDE_FUZZERS)
+    set(seeds ${CMAKE_CURRENT_BINARY_DIR}/seeds)
+    file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
+    foreach(source ${fuzzers})
+        get_filename_component(name ${source} NAME_WE)
+        add_executable(fuzz-${name} ${source})
+        target_link_libraries(fuzz-${name} PRIVATE test-support -fsanitize=fuzzer)
+        file(MAKE_DIRECTORY ${seeds}/${name})
+        set(runs 100000)
+        if(name STREQUAL recording)
+            set(runs 3000)
+        endif()
+        add_test(NAME fuzz-${name} COMMAND sh -c
+                 "found=$(mktemp -d); \"$@\" \"$found\" ${seeds}/${name}; status=$?; rm -r \"$found\"; exit $status"
+                 sh $<TARGET_FILE:fuzz-${name}> -seed=1 -runs=${runs} -max_len=20000 -timeout=20)
+    endforeach()
+    file(GLOB recordings fixtures/*.sonde)
+    file(COPY ${recordings} DESTINATION ${seeds}/recording)
+    file(GLOB texts fixtures/*.map)
+    file(COPY ${texts} DESTINATION ${seeds}/text)
+    add_custom_command(TARGET fuzz-cfi POST_BUILD VERBATIM
+        COMMAND ${CMAKE_C_COMPILER} -O2 -D_GNU_SOURCE ${CMAKE_CURRENT_SOURCE_DIR}/programs/stacks.c -o seed-program
+        COMMAND objcopy -O binary -j .eh_frame seed-program ${seeds}/cfi/eh_frame
+        COMMAND objcopy -O binary -j .text seed-program ${seeds}/code/text)
+endif()
+
+# Scenarios run the optimised program in build/, as a user would.
+file(GLOB scenarios CONFIGURE_DEPENDS scenarios/test_*.py)
+foreach(source ${scenarios})
+    string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${source})
+    add_test(NAME scenario-${name} COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/run.py scenarios test_${name}.)
+    set_tests_properties(scenario-${name} PROPERTIES RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 900)
+endforeach()

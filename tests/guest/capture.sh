@@ -1,0 +1,36 @@
+# shellcheck shell=sh
+# Whole machines, cgroups and sysctl values. The checks are in test_capture.py.
+sysctl -w kernel.perf_cpu_time_max_percent=0 # emulation is slow, and would be throttled
+record="sonde record -F 299"
+
+mkdir /sys/fs/cgroup/service
+sh -c 'echo $$ >/sys/fs/cgroup/service/cgroup.procs; exec shape 600000' &
+member=$!
+paths 600000 &
+outsider=$!
+sleep 1
+step machine root "$record -a -d 3s -o machine.sonde"
+step cgroup root "$record --cgroup /sys/fs/cgroup/service -d 3s -o cgroup.sonde"
+step not_cgroup root "$record --cgroup /tmp -d 1s"
+sysctl -w kernel.perf_event_paranoid=0
+step machine_as_user user "$record -a -d 2s -o machine_as_user.sonde"
+kill $member $outsider
+step machine_with_command root "$record -a -o machine_with_command.sonde shape 1200"
+
+in_kernel="dd if=/dev/urandom of=/dev/null bs=64k count=1500"
+for level in 3 2 1; do
+    sysctl -w kernel.perf_event_paranoid=$level
+    step "paranoid_$level" user "$record -o paranoid_$level.sonde $in_kernel"
+    step "doctor_$level" user "sonde doctor"
+done
+step machine_refused user "$record -a -d 1s"
+
+sysctl -w kernel.kptr_restrict=2
+step hidden_kernel root "$record -o hidden_kernel.sonde $in_kernel"
+sysctl -w kernel.kptr_restrict=0 kernel.perf_event_paranoid=2 kernel.yama.ptrace_scope=1
+step yama user "shape 600000 & sleep 1; $record -p \$! -d 3s -o yama.sonde; kill \$!"
+
+sysctl -w kernel.perf_event_mlock_kb=0
+step no_memory user "ulimit -l 0; $record -o no_memory.sonde shape 60"
+sysctl -w kernel.perf_cpu_time_max_percent=25 kernel.perf_event_max_sample_rate=100
+step slow root "$record -o slow.sonde shape 1200"

@@ -1,0 +1,73 @@
+"""What must not be tried on a shared machine. capture.sh does it all in one boot."""
+from harness import Profile, Scenario, build
+from machine import run_in_guest
+
+
+class Guest(Scenario):
+    @classmethod
+    def setUpClass(cls):
+        cls.results = run_in_guest("capture.sh", build("shape.c"), build("paths.c"))
+
+    def log(self, step, status=0):
+        log = (self.results / f"{step}.log").read_text()
+        self.assertEqual(int((self.results / f"{step}.status").read_text()), status, log)
+        return log
+
+    def profile(self, step, *options):
+        self.log(step)
+        return Profile(self.results / f"{step}.sonde", *options)
+
+    def assert_roughly_shape(self, profile):
+        # Emulated timers are too uneven for more.
+        self.assertGreater(profile.share_of_path("main", "work", "heavy"), 0.45, profile.stacks)
+        self.assertGreater(profile.share_of_path("main", "work", "light"), 0.2)
+        self.assertGreater(profile.quality["whole_stack_ratio"], 0.95)
+
+    def test_the_whole_machine(self):
+        commands = {row["comm"]: row["share_ratio"]
+                    for row in self.profile("machine").tables["commands"]}
+        self.assertGreater(min(commands["shape"], commands["paths"]), 0.2)
+        self.assert_roughly_shape(self.profile("machine", "--comm", "shape"))
+
+    def test_the_whole_machine_for_as_long_as_a_command_runs(self):
+        self.assert_roughly_shape(self.profile("machine_with_command", "--comm", "shape"))
+        self.assertLess(self.profile("machine_with_command").share("do_idle"), 0.2)
+
+    def test_the_whole_machine_as_a_user_who_may_not_read_it(self):
+        profile = self.profile("machine_as_user", "--comm", "shape")
+        self.assertGreater(profile.share("[cut]"), 0.9)
+        self.assertIn("[cut]", profile.notes)
+        self.assertIn("perf_event_paranoid=0", self.log("machine_refused", 125))
+
+    def test_a_cgroup(self):
+        profile = self.profile("cgroup")
+        self.assertEqual([row["comm"] for row in profile.tables["commands"]], ["shape"])
+        self.assert_roughly_shape(profile)
+        self.assertIn("is not a cgroup", self.log("not_cgroup", 125))
+
+    def test_paranoid_3(self):
+        self.assertIn("kernel.perf_event_paranoid is 3", self.log("paranoid_3", 125))
+        self.assertIn("sudo sysctl kernel.perf_event_paranoid=2", self.log("doctor_3"))
+
+    def test_paranoid_2(self):
+        self.assertGreater(self.profile("paranoid_2").share("[kernel, not sampled]"), 0.8)
+
+    def test_paranoid_1_names_the_kernel_from_kallsyms(self):
+        self.assertGreater(self.profile("paranoid_1").share("vfs_read"), 0.7)
+        self.assertRegex(self.log("doctor_1"), r"kernel stacks +yes")
+
+    def test_hidden_kernel_addresses(self):
+        profile = self.profile("hidden_kernel")
+        self.assertGreater(profile.share("[kernel]"), 0.8)
+        self.assertIn("kptr_restrict", profile.notes)
+
+    def test_attaching_under_yama(self):
+        self.assert_roughly_shape(self.profile("yama"))
+
+    def test_no_locked_memory(self):
+        self.assertIn("no locked memory", self.log("no_memory", 125))
+
+    def test_a_lowered_rate(self):
+        profile = self.profile("slow")
+        self.assertIn("100 Hz", profile.notes)
+        self.assertAlmostEqual(profile.function("work")["total_ns"], 1.2e9, delta=0.5e9)

@@ -1,0 +1,164 @@
+"""What the scenario and guest tests share: building test programs, running sonde, and reading
+its reports."""
+import atexit
+import collections
+import functools
+import json
+import os
+import pathlib
+import shutil
+import subprocess
+import tempfile
+import time
+import unittest
+
+ROOT = pathlib.Path(__file__).resolve().parent.parent
+PROGRAMS = ROOT / "tests/programs"
+WORKLOADS = ROOT / "bench/workloads"
+IS_ROOT = os.geteuid() == 0
+# A user of these tests' own, so that nothing else uses up its locked memory.
+ORDINARY_UID = 54321
+AS_ORDINARY = (["setpriv", f"--reuid={ORDINARY_UID}", f"--regid={ORDINARY_UID}", "--clear-groups"]
+               if IS_ROOT else [])
+
+for variable in ("DEBUGINFOD_URLS", "SUDO_UID", "SUDO_GID"):
+    os.environ.pop(variable, None)
+
+# The checkout may be closed to other users, so what they run is kept here.
+SHARED = pathlib.Path(tempfile.mkdtemp(prefix="sonde-test-"))
+SHARED.chmod(0o755)
+atexit.register(shutil.rmtree, SHARED)
+SONDE = shutil.copy(os.environ.get("SONDE", ROOT / "build/bin/sonde"), SHARED / "sonde")
+os.umask(0o022)
+
+
+def run(*command, status=0, **options):
+    options.setdefault("timeout", 300)
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True,
+                            errors="replace", **options)
+    if status is not None and result.returncode != status:
+        raise AssertionError(f"{command} exited with {result.returncode}, not {status}:\n"
+                             f"{result.stderr[-2000:]}")
+    return result
+
+
+@functools.cache
+def build(source, *flags, compiler="gcc"):
+    """The path of the built program, which has the name of its source."""
+    path = pathlib.Path(tempfile.mkdtemp(dir=SHARED))
+    path.chmod(0o755)
+    path /= source.split(".")[0]
+    run(compiler, "-O2", "-g", "-D_GNU_SOURCE", "-pthread", PROGRAMS / source, "-o", path, *flags,
+        cwd=path.parent)
+    return path
+
+
+def line_of(source, marker):
+    lines = (PROGRAMS / source).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if marker in line)
+
+
+def wait_until(condition, what, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise AssertionError(f"timed out waiting for {what}")
+        time.sleep(0.01)
+
+
+def paranoia():
+    try:
+        return int(pathlib.Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+    except FileNotFoundError:
+        return None
+
+
+needs_root = unittest.skipUnless(IS_ROOT, "needs root")
+needs_perf = unittest.skipUnless(paranoia() is not None and (IS_ROOT or paranoia() <= 2),
+                                 "needs perf events")
+needs_user_only_perf = unittest.skipUnless(paranoia() == 2, "needs perf_event_paranoid 2")
+
+
+class Profile:
+    """A view of a recording, as scripts see it."""
+
+    def __init__(self, path, *options, view="cpu"):
+        self.path, self.options, self.view = path, options, view
+        report = self.report()
+        self.quality, self.tables = report["quality"], report["tables"]
+        self.notes = " ".join(self.quality["notes"])
+
+    def report(self, *options):
+        return json.loads(run(SONDE, "report", self.view, self.path, "--format", "json",
+                              *self.options, *options).stdout)
+
+    def table(self, name, *options):
+        return self.report("--table", name, *options)["tables"][name]
+
+    def function(self, name):
+        rows = [row for row in self.tables["functions"] if row["function"] == name]
+        assert len(rows) <= 1, rows
+        return rows[0] if rows else collections.defaultdict(int)
+
+    def share(self, name):
+        return self.function(name)["total_ratio"]
+
+    @functools.cached_property
+    def stacks(self):
+        """Weights by tuple of functions, outermost first."""
+        stacks = collections.Counter()
+        folded = run(SONDE, "export", "folded", self.path, "--view", self.view, *self.options)
+        for line in folded.stdout.splitlines():
+            path, weight = line.rsplit(" ", 1)
+            stacks[tuple(path.split(";")[1:])] += int(weight)
+        return stacks
+
+    def through(self, function):
+        return {stack: weight for stack, weight in self.stacks.items() if function in stack}
+
+    def share_of_path(self, *path):
+        """Of the stacks in which these functions call each other directly."""
+        wanted = ";" + ";".join(path) + ";"
+        return sum(weight for stack, weight in self.stacks.items()
+                   if wanted in ";" + ";".join(stack) + ";") / sum(self.stacks.values())
+
+
+class Scenario(unittest.TestCase):
+    """Each test has a folder that any user can write to."""
+
+    def setUp(self):
+        self.folder = pathlib.Path(tempfile.mkdtemp(dir=SHARED))
+        self.folder.chmod(0o777)
+        self.file = self.folder / "recording.sonde"
+
+    def sonde(self, *arguments, prefix=(), **options):
+        return run(*prefix, SONDE, *arguments, cwd=self.folder, **options)
+
+    def record(self, *command, flags=(), view="cpu", **options):
+        self.recorded = self.sonde("record", *flags, "--", *command, **options)
+        return Profile(self.file, view=view)
+
+    def start(self, *command, **options):
+        """In the background. It is ended with the test."""
+        options.setdefault("stdin", subprocess.DEVNULL)
+        process = subprocess.Popen([str(word) for word in command], cwd=self.folder, text=True,
+                                   stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+        self.addCleanup(process.__exit__, None, None, None)
+        self.addCleanup(process.kill)
+        return process
+
+    def start_recording(self, *arguments, prefix=(), **options):
+        self.file.unlink(missing_ok=True)
+        process = self.start(*prefix, SONDE, "record", *arguments, **options)
+        wait_until(self.file.exists, "the recording to start")
+        return process
+
+    def assert_shape(self, profile, whole=0.98):
+        """That the profile is that of programs/shape.c."""
+        heavy = profile.share_of_path("main", "work", "heavy")
+        light = profile.share_of_path("main", "work", "light")
+        self.assertGreater(heavy + light, 0.9, profile.stacks)
+        self.assertAlmostEqual(heavy / (heavy + light), 2 / 3, delta=0.06)
+        self.assertGreaterEqual(profile.quality["whole_stack_ratio"], whole, profile.stacks)

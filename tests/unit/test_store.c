@@ -1,0 +1,231 @@
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "store/event_reader.h"
+#include "unit.h"
+
+enum {
+    SAMPLES = 600,
+    PER_FLUSH = 50,
+    PER_EPOCH = 200
+};
+
+// Sample N is at N ms, on stream N % 2, in a function named after N % 7.
+static struct buffer write_numbered(struct file_settings settings, uint64_t samples)
+{
+    struct draft_recording draft;
+    draft_recording_begin(&draft, settings);
+    uint32_t streams[] = {writer_add_stream(draft.writer), writer_add_stream(draft.writer)};
+    for (uint64_t n = 0; n < samples; n++) {
+        SCOPED(memory) char *path = string_format("main;f%" PRIu64, n % 7);
+        emit_sample(draft.writer, streams[n % 2], MILLISECONDS(n), "test",
+                    intern_path(writer_catalog(draft.writer), path));
+        writer_advance(draft.writer, streams[(n + 1) % 2], MILLISECONDS(n));
+        if (n % PER_EPOCH == PER_EPOCH - 1)
+            writer_start_epoch(draft.writer);
+        else if (n % PER_FLUSH == PER_FLUSH - 1)
+            writer_flush(draft.writer);
+    }
+    return draft_recording_end(&draft);
+}
+
+struct tally {
+    uint64_t samples;
+    uint64_t first;
+    uint64_t last;
+    uint64_t losses;
+};
+
+// Whatever is read must be right, and in order.
+static struct tally read_numbered(struct recording *recording, struct event_query query)
+{
+    struct tally tally = {0};
+    SCOPED(event_reader) struct event_reader *reader = NULL;
+    require(event_reader_open(recording, query, &reader));
+    const struct catalog *catalog = recording_catalog(recording);
+    for (struct event_batch batch; (batch = event_reader_next(reader)).count;) {
+        for (const struct event *event = batch.items; event < batch.items + batch.count; event++) {
+            tally.losses += event->kind == EVENT_LOSS;
+            if (event->kind != EVENT_SAMPLE)
+                continue;
+            uint64_t n = event->time_ns / MILLISECONDS(1);
+            assert_true(!tally.samples || n > tally.last);
+            frame_id leaf = catalog_stack(catalog, (stack_id)event->sample->stack)->frame;
+            assert_int_equal(catalog_string(catalog, catalog_frame(catalog, leaf)->name)[1] - '0',
+                             n % 7);
+            tally.first = tally.samples++ ? tally.first : n;
+            tally.last = n;
+        }
+    }
+    return tally;
+}
+
+static struct recording *open_bytes(const struct buffer *bytes)
+{
+    struct recording *recording = NULL;
+    require(recording_from_bytes(bytes->items, bytes->count, &recording));
+    return recording;
+}
+
+static void streams_and_epochs_merge_into_one_order_and_one_catalog(void **state)
+{
+    SCOPED(buffer) struct buffer bytes = write_numbered((struct file_settings){0}, SAMPLES);
+    SCOPED(recording) struct recording *recording = open_bytes(&bytes);
+    assert_int_equal(read_numbered(recording, EVERY_EVENT).samples, SAMPLES);
+    assert_int_equal(recording_catalog(recording)->stacks.count, 1 + 1 + 7);
+    assert_false(recording_health(recording)->cut_short);
+    assert_int_equal(recording_health(recording)->damaged_chunks, 0);
+}
+
+static void a_reader_can_start_anywhere_or_at_a_checkpoint(void **state)
+{
+    SCOPED(buffer) struct buffer bytes = write_numbered((struct file_settings){0}, SAMPLES);
+    SCOPED(recording) struct recording *recording = open_bytes(&bytes);
+    SCOPED(event_reader) struct event_reader *other = NULL;
+    require(event_reader_open(recording, EVERY_EVENT, &other));
+    const struct event *held = event_reader_next(other).items;
+
+    struct event_query query = {ALL_EVENT_KINDS, MILLISECONDS(333), MILLISECONDS(444)};
+    struct tally tally = read_numbered(recording, query);
+    assert_int_equal(tally.first, 333);
+    assert_int_equal(tally.samples, 112);
+    query.from_checkpoint = true;
+    assert_int_equal(read_numbered(recording, query).first, PER_EPOCH);
+    assert_int_equal(held->sample->weight, MILLISECONDS(1));
+}
+
+static void a_file_cut_at_any_byte_gives_its_whole_chunks(void **state)
+{
+    SCOPED(buffer) struct buffer bytes = write_numbered((struct file_settings){0}, SAMPLES);
+    uint64_t samples = 0;
+    for (size_t size = 0; size < bytes.count; size++) {
+        SCOPED(recording) struct recording *recording = NULL;
+        if (size < FILE_HEADER_BYTES) {
+            assert_error(recording_from_bytes(bytes.items, size, &recording),
+                         size ? "cut" : "empty");
+            continue;
+        }
+        require(recording_from_bytes(bytes.items, size, &recording));
+        struct tally tally = read_numbered(recording, EVERY_EVENT);
+        assert_true(tally.samples >= samples);
+        assert_true(recording_health(recording)->cut_short);
+        assert_int_equal(recording_health(recording)->damaged_chunks, 0);
+        samples = tally.samples;
+    }
+    assert_int_equal(samples, SAMPLES);
+}
+
+static void damage_to_any_byte_costs_at_most_its_epoch_and_is_told(void **state)
+{
+    SCOPED(buffer) struct buffer bytes = write_numbered((struct file_settings){0}, SAMPLES);
+    for (size_t unfinished = 0; unfinished <= 1; unfinished++) {
+        for (size_t at = FILE_HEADER_BYTES; at < bytes.count; at++) {
+            bytes.items[at] ^= 0x10;
+            SCOPED(recording) struct recording *recording = NULL;
+            require(recording_from_bytes(bytes.items, bytes.count - unfinished, &recording));
+            uint64_t samples = read_numbered(recording, EVERY_EVENT).samples;
+            assert_in_range(samples, SAMPLES - PER_EPOCH, SAMPLES);
+            assert_true(samples == SAMPLES || recording_health(recording)->damaged_chunks);
+            bytes.items[at] ^= 0x10;
+        }
+    }
+}
+
+static void other_files_and_newer_versions_are_refused_by_name(void **state)
+{
+    struct recording *recording;
+    assert_error(recording_from_bytes("PERFILE2 and so on", 18, &recording),
+                 "not a sonde recording");
+    assert_error(recording_from_bytes("\x89SONDE\r\n\2\0\0\0\0\0\0\0", 16, &recording),
+                 "format version 2");
+}
+
+static void schemas_are_matched_by_name(void **state)
+{
+    // What a later version might write: a kind of its own, and samples with other fields.
+    static const struct field later_fields[] = {
+        {"colour", FIELD_STRING}, {"odd", (enum field_type)99}, {"weight", FIELD_UNSIGNED}};
+    static const struct schema later_sample = {"sample", EVENT_SAMPLE, 3, later_fields};
+    static const struct field foreign_fields[] = {{"level", FIELD_SIGNED}};
+    static const struct schema foreign = {"app:log", EVENT_FOREIGN, 1, foreign_fields};
+    struct draft_recording draft;
+    draft_recording_begin(&draft, (struct file_settings){0});
+    uint32_t first = writer_add_stream(draft.writer);
+    uint32_t second = writer_add_stream(draft.writer);
+    writer_emit(draft.writer, second, &foreign, 5, 0, &(int64_t){-3});
+    writer_emit(
+        draft.writer, first, &later_sample, 5, 0,
+        (uint64_t[]){catalog_intern_string(writer_catalog(draft.writer), "teal"), 12345, 42});
+    struct buffer unknown = {0};
+    buffer_append_text(&unknown, "a kind of chunk from the future");
+    output_append(draft.output, (struct chunk){.type = 77}, &unknown);
+    SCOPED(buffer) struct buffer bytes = draft_recording_end(&draft);
+
+    SCOPED(recording) struct recording *recording = open_bytes(&bytes);
+    SCOPED(event_reader) struct event_reader *reader = NULL;
+    require(event_reader_open(recording, EVERY_EVENT, &reader));
+    const struct event *event = event_reader_next(reader).items; // at a tie, the first stream's
+    assert_int_equal(event->kind, EVENT_SAMPLE);
+    assert_int_equal(event->sample->weight, 42);
+    assert_int_equal(event->sample->stack, 0);
+    assert_int_equal(schema_find_field(event->schema, "odd"), -1);
+    string_id colour = (string_id)event->values[schema_find_field(event->schema, "colour")];
+    assert_string_equal(catalog_string(recording_catalog(recording), colour), "teal");
+    event = event_reader_next(reader).items;
+    assert_string_equal(event->schema->name, "app:log");
+    assert_int_equal(event->values[0], -3);
+    assert_int_equal(recording_health(recording)->damaged_chunks, 0);
+}
+
+static void bounds_drop_the_oldest_epochs(void **state)
+{
+    SCOPED(buffer)
+    struct buffer recent = write_numbered((struct file_settings){.keep_last_ns = SECONDS(1)}, 5000);
+    SCOPED(recording) struct recording *by_age = open_bytes(&recent);
+    struct tally tally = read_numbered(by_age, EVERY_EVENT);
+    assert_int_equal(tally.last, 4999);
+    assert_in_range(tally.samples, 1000, 1000 + PER_EPOCH);
+
+    SCOPED(buffer)
+    struct buffer small = write_numbered((struct file_settings){.max_bytes = 10000}, 5000);
+    assert_in_range(small.count, 5000, 10000);
+    SCOPED(recording) struct recording *by_size = open_bytes(&small);
+    tally = read_numbered(by_size, EVERY_EVENT);
+    assert_int_equal(tally.last, 4999);
+    assert_int_equal(tally.samples, tally.last - tally.first + 1);
+}
+
+static void many_events_and_definitions_span_chunks(void **state)
+{
+    enum {
+        EVENTS = 200000
+    };
+    struct draft_recording draft;
+    draft_recording_begin(&draft, (struct file_settings){0});
+    uint32_t stream = writer_add_stream(draft.writer);
+    for (uint64_t n = 0; n < EVENTS; n++) {
+        SCOPED(memory)
+        char *path =
+            string_format("a%" PRIu64 ";b%" PRIu64 ";c%" PRIu64 ";f%" PRIu64, n, n, n, n % 7);
+        emit_sample(draft.writer, stream, MILLISECONDS(n), "test",
+                    intern_path(writer_catalog(draft.writer), path));
+    }
+    SCOPED(buffer) struct buffer bytes = draft_recording_end(&draft);
+    SCOPED(recording) struct recording *recording = open_bytes(&bytes);
+    assert_int_equal(read_numbered(recording, EVERY_EVENT).samples, EVENTS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(streams_and_epochs_merge_into_one_order_and_one_catalog),
+        cmocka_unit_test(a_reader_can_start_anywhere_or_at_a_checkpoint),
+        cmocka_unit_test(a_file_cut_at_any_byte_gives_its_whole_chunks),
+        cmocka_unit_test(damage_to_any_byte_costs_at_most_its_epoch_and_is_told),
+        cmocka_unit_test(other_files_and_newer_versions_are_refused_by_name),
+        cmocka_unit_test(schemas_are_matched_by_name),
+        cmocka_unit_test(bounds_drop_the_oldest_epochs),
+        cmocka_unit_test(many_events_and_definitions_span_chunks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
