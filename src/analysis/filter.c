@@ -164,6 +164,7 @@ struct event_batch filter_apply(struct filter *filter, struct event_batch events
     if (!filter->tests_anything)
         return events;
     filter->kept.count = 0;
+    vector_reserve(&filter->kept, events.count);
     for (size_t i = 0; i < events.count; i++) {
         if (event_passes(filter, &events.items[i]))
             vector_push(&filter->kept, events.items[i]);

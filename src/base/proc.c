@@ -54,6 +54,18 @@ bool proc_read_stat(pid_t pid, pid_t tid, struct proc_stat *stat)
     return text && proc_parse_stat(text, stat);
 }
 
+bool proc_read_schedstat(pid_t pid, pid_t tid, struct proc_schedstat *times)
+{
+    SCOPED(memory) char *text = file_text("/proc/%d/task/%d/schedstat", pid, tid);
+    char *at = text;
+    if (!text || !*text)
+        return false;
+    times->running_ns = strtoull(at, &at, 10);
+    times->runnable_ns = strtoull(at, &at, 10);
+    times->runs = strtoull(at, &at, 10);
+    return true;
+}
+
 char *proc_status_field(pid_t pid, const char *key)
 {
     SCOPED(memory) char *status = file_text("/proc/%d/status", pid);

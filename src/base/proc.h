@@ -21,6 +21,14 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat);
 bool proc_read_stat(pid_t pid, pid_t tid, struct proc_stat *stat);
 // A value of /proc/PID/status, or NULL. The caller frees it.
 char *proc_status_field(pid_t pid, const char *key);
+// The kernel's account of a thread's time, from /proc/PID/task/TID/schedstat.
+struct proc_schedstat {
+    uint64_t running_ns;  // up to its last clock tick or switch
+    uint64_t runnable_ns; // waiting for a CPU; counted when it gets one
+    uint64_t runs;        // times that it came on to a CPU
+};
+
+bool proc_read_schedstat(pid_t pid, pid_t tid, struct proc_schedstat *times);
 // The pid that the process has in its own PID namespace.
 pid_t proc_inner_pid(pid_t pid);
 // The process that a thread belongs to, or 0.

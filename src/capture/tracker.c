@@ -122,6 +122,11 @@ static void read_mappings(struct tracker *tracker, struct task *task, uint64_t t
     }
 }
 
+const struct map *tracker_tasks(const struct tracker *tracker)
+{
+    return &tracker->tasks.tasks;
+}
+
 struct task *tracker_find(const struct tracker *tracker, uint32_t tid)
 {
     return task_table_find(&tracker->tasks, tid);

@@ -17,6 +17,8 @@ void tracker_destroy(struct tracker *tracker);
 struct task *tracker_task(struct tracker *tracker, uint32_t pid, uint32_t tid, uint64_t time_ns);
 // NULL if it is not listed.
 struct task *tracker_find(const struct tracker *tracker, uint32_t tid);
+// Every listed task, by tid.
+const struct map *tracker_tasks(const struct tracker *tracker);
 thread_id tracker_thread_id(struct tracker *tracker, struct task *task);
 // Lists a running process with its threads and mappings.
 void tracker_adopt(struct tracker *tracker, uint32_t pid, uint64_t time_ns);

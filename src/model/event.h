@@ -81,6 +81,8 @@ struct sample_event {
     uint64_t weight; // how much of it this sample stands for; nanoseconds for a clock
 };
 
+#define UNKNOWN_CPU UINT32_MAX
+
 // The thread ran on `cpu` for `cpu_ns` of the `span_ns` before this event.
 struct cpu_time_event {
     uint64_t span_ns;

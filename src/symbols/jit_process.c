@@ -11,7 +11,7 @@
 
 // A jitdump is often buffered, so a sample may be seen long before the record that explains it.
 // Frames are therefore kept apart by slices of time, which can each be named later.
-#define DUMP_SLICE_NS MILLISECONDS(200)
+#define DUMP_SLICE_NS MILLISECONDS(40)
 #define READ_BYTES MIB(1)
 
 struct followed_file {

@@ -7,6 +7,7 @@
 #include "store/names.h"
 #include "symbols/kernel_lookup.h"
 #include "symbols/kernel_symbols.h"
+#include "symbols/symbol_table.h"
 #include "symbols/symbolizer.h"
 
 // Debug information takes a lot of memory, so only the most recently used is kept.
@@ -106,8 +107,11 @@ static void name_without_binary(struct namer *namer, const struct batch *batch,
 {
     struct location_text name = {.symbol = request->name, .flags = request->flags};
     struct kernel_query query = {.address = request->offset};
-    if (!name.symbol)
-        name.symbol = kernel_name(namer, &query);
+    const char *found = name.symbol ? NULL : kernel_name(namer, &query);
+    SCOPED(memory)
+    char *source_name = found ? string_copy_part(found, symbol_source_length(found)) : NULL;
+    if (source_name)
+        name.symbol = source_name;
     if (name.symbol)
         write_names(namer, batch, request, &name, 1);
 }

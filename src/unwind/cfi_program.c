@@ -47,13 +47,13 @@ static void read_offset_rule(struct machine *machine, uint64_t number, enum cfi_
                              bool is_signed)
 {
     set_rule(machine, number,
-             (struct cfi_rule){.how = how, .offset = read_factored(machine, is_signed)});
+             (struct cfi_rule){.how = (uint16_t)how, .offset = read_factored(machine, is_signed)});
 }
 
 static struct cfi_rule read_expression(struct machine *machine, enum cfi_how how)
 {
     struct cursor expression = cursor_slice(&machine->in, cursor_varint(&machine->in));
-    return (struct cfi_rule){.how = how,
+    return (struct cfi_rule){.how = (uint16_t)how,
                              .expression = expression.at,
                              .expression_size = (uint32_t)cursor_left(&expression)};
 }

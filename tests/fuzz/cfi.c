@@ -33,8 +33,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     for (int is_debug_frame = 0; is_debug_frame <= 1; is_debug_frame++) {
         struct cfi_section section = {data, size, 0x100000, is_debug_frame};
-        SCOPED(memory) struct cfi_index_entry *index = cfi_build_index(&section);
+        struct cfi_index_entry *index = cfi_build_index(&section);
         walk_section(section);
+        free(index);
     }
     struct cfi_section indexed = {data, size};
     if (cfi_read_header(data, size, 0x100000, &indexed))

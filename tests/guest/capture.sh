@@ -3,6 +3,7 @@
 sysctl -w kernel.perf_cpu_time_max_percent=0 # emulation is slow, and would be throttled
 record="sonde record -F 299"
 
+echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/service
 sh -c 'echo $$ >/sys/fs/cgroup/service/cgroup.procs; exec shape 600000' &
 member=$!

@@ -42,6 +42,15 @@ class OrdinaryUser(Scenario):
         self.sonde("record", "-p", target.pid, "-d", "1s", prefix=AS_ORDINARY)
         self.assertAlmostEqual(Profile(self.file).function(KERNEL_GAP)["self_ns"], 0.9e9, delta=3e8)
 
+    def test_the_same_with_too_many_switches_to_follow(self):
+        script = "dd if=/dev/zero bs=64k count=20000 status=none | cat >/dev/null"
+        profile = self.record("/usr/bin/time", "-f", "%U %S", "taskset", "1", "sh", "-c", script,
+                              prefix=AS_ORDINARY)
+        cpu_s = sum(map(float, self.recorded.stderr.split()[:2]))
+        self.assertAlmostEqual(sum(row["cpu_ns"] for row in profile.tables["threads"]) / 1e9, cpu_s,
+                               delta=0.25 * cpu_s)
+        self.assertGreater(profile.share(KERNEL_GAP), 0.6)
+
     def test_brief_threads_are_not_called_kernel_time(self):
         profile = self.record(build("family.c"), "brief", prefix=AS_ORDINARY)
         self.assertGreater(profile.share("[too brief to sample]") + profile.share("brief_work"), 0.4)

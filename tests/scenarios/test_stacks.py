@@ -109,7 +109,8 @@ class HardStacks(Scenario):
 
     @needs_root
     def test_vfork(self):
-        profile = self.profile("vforks")
+        self.assertIn("too brief", self.profile("vforks").notes)
+        profile = self.profile("vforks", flags=["-F", "25000"])
         self.assertGreater(profile.share_of_path("main", "vforks"), 0.85)
         self.assertGreater(profile.quality["whole_stack_ratio"], 0.97, profile.through("[cut]"))
 

@@ -1,6 +1,8 @@
 // Building recordings and reading reports, for unit tests and fuzzers.
 #pragma once
 
+#include <stdio.h>
+
 #include "pipeline/report.h"
 #include "store/writer.h"
 

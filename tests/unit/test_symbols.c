@@ -21,7 +21,7 @@ static void names_are_demangled(void **state)
     expect_name("_Znwm@plt", false, "operator new@plt");
     expect_name("_ZN4core3fmt5write17h0123456789abcdefE", true, "core::fmt::write");
     expect_name("_RNvNtCs1234_7mycrate3foo3bar", true, "mycrate::foo::bar");
-    expect_name("_Zoops", true, "_Zoops");
+    expect_name("_Z9short", true, "_Z9short");
 }
 
 static void a_symbol_that_expands_without_bound_is_left_alone(void **state)

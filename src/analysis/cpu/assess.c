@@ -24,10 +24,12 @@ const char *gap_name(enum gap_kind kind)
 }
 
 // A thread's first sample comes after a whole period, so half a period goes unsampled on average.
+// The kernel can also hand a thread's timer to a child, which takes that much more with it.
 static void split_gap(struct thread_tally *thread, uint64_t gap_ns, uint64_t period_ns)
 {
-    thread->gap_ns[GAP_BRIEF] =
-        thread->metered_ns < period_ns ? gap_ns : min_u64(gap_ns, period_ns / 2);
+    thread->gap_ns[GAP_BRIEF] = thread->metered_ns < period_ns
+                                    ? gap_ns
+                                    : min_u64(gap_ns, period_ns / 2 * (1 + thread->children));
     thread->gap_ns[GAP_KERNEL] = gap_ns - thread->gap_ns[GAP_BRIEF];
 }
 
@@ -70,6 +72,8 @@ void cpu_profile_find_gaps(struct cpu_profile *profile)
             quality->cpu_coverage_ratio = ratio(sampled_ns, sampled_ns + lost_ns);
         return;
     }
+    if (!metered_ns)
+        return;
     metered_ns = max_u64(metered_ns, sampled_ns + (context->filter->tests_anything ? 0 : lost_ns));
     quality->cpu_coverage_ratio = ratio(sampled_ns, metered_ns);
 
@@ -90,11 +94,11 @@ void cpu_profile_find_gaps(struct cpu_profile *profile)
             "kernel ran with interrupts off, which only -e cycles can sample.",
             percent_text(kernel).text);
     if (brief >= 1 - LOW_COVERAGE_RATIO)
-        quality_note(
-            quality,
-            "%s of the CPU time was in threads too brief to sample. Record with a higher -F, "
-            "or with --cgroup or -a.",
-            percent_text(brief).text);
+        quality_note(quality,
+                     "%s of the CPU time was in threads too brief to sample, or in their parents. "
+                     "Record with a higher -F, "
+                     "or with --cgroup or -a.",
+                     percent_text(brief).text);
 }
 
 static void append_top_modules(struct buffer *text, struct ranking *modules,

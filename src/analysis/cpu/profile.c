@@ -115,6 +115,8 @@ static void cpu_consume(void *state, struct event_batch events)
     for (const struct event *event = events.items; event < events.items + events.count; event++) {
         if (event->kind == EVENT_SAMPLE)
             add_sample(profile, event);
+        else if (event->kind == EVENT_THREAD_START)
+            tally_of(profile, (thread_id)event->thread_start->parent)->children++;
         else if (event->kind == EVENT_CPU_TIME)
             tally_of(profile, event->thread)->metered_ns += filter_prorate(
                 context->filter, event->time_ns, event->cpu_time->span_ns, event->cpu_time->cpu_ns);
@@ -197,7 +199,7 @@ const struct analysis analysis_cpu = {
     .view = "cpu",
     .summary = "where the CPU time went",
     .source = "cpu",
-    .needs = BIT(EVENT_SAMPLE) | BIT(EVENT_CPU_TIME) | BIT(EVENT_LOSS),
+    .needs = BIT(EVENT_SAMPLE) | BIT(EVENT_CPU_TIME) | BIT(EVENT_THREAD_START) | BIT(EVENT_LOSS),
     .create = cpu_create,
     .consume = cpu_consume,
     .finish = cpu_finish,

@@ -14,6 +14,7 @@ enum gap_kind {
 struct thread_tally {
     struct cost sampled;
     uint64_t metered_ns;
+    uint64_t children; // threads and processes that it started
     uint64_t gap_ns[GAP_KINDS];
 };
 

@@ -16,6 +16,7 @@ struct cpu_meter {
     struct tracker *tracker;
     struct writer *writer;
     uint32_t stream;
+    uint64_t total_ns;
     VECTOR(struct occupant) cpus;
     VECTOR(struct tally) tallies;
     struct map places; // by thread and CPU; index + 1
@@ -84,6 +85,11 @@ void cpu_meter_forget(struct cpu_meter *meter, uint32_t cpu)
     occupant_of(meter, cpu)->tid = 0;
 }
 
+uint64_t cpu_meter_total_ns(const struct cpu_meter *meter)
+{
+    return meter->total_ns;
+}
+
 void cpu_meter_emit(struct cpu_meter *meter, uint64_t time_ns)
 {
     for (uint32_t cpu = 0; cpu < meter->cpus.count; cpu++)
@@ -93,6 +99,7 @@ void cpu_meter_emit(struct cpu_meter *meter, uint64_t time_ns)
                                        tally->cpu};
         writer_emit(meter->writer, meter->stream, schema_of(EVENT_CPU_TIME), time_ns, tally->thread,
                     &event);
+        meter->total_ns += tally->cpu_ns;
     }
     meter->tallies.count = 0;
     map_cleanup(&meter->places);

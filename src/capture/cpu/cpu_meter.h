@@ -16,5 +16,7 @@ void cpu_meter_observe(struct cpu_meter *meter, uint32_t cpu, uint32_t tid, uint
 void cpu_meter_leave(struct cpu_meter *meter, uint32_t cpu, uint32_t tid, uint64_t time_ns);
 // Switches on the CPU were lost.
 void cpu_meter_forget(struct cpu_meter *meter, uint32_t cpu);
+// All that has been emitted.
+uint64_t cpu_meter_total_ns(const struct cpu_meter *meter);
 // Emits the time up to now as events. Call it before an epoch ends.
 void cpu_meter_emit(struct cpu_meter *meter, uint64_t time_ns);

@@ -5,6 +5,7 @@
 #include "base/proc.h"
 #include "base/units.h"
 #include "capture/cpu/cpu_meter.h"
+#include "capture/cpu/cpu_poller.h"
 #include "capture/cpu/event_set.h"
 #include "capture/cpu/ring_reader.h"
 
@@ -12,6 +13,12 @@
 // So that signals and flushes are seen to even when samples come faster than they are unwound.
 enum {
     MAX_BATCHES_PER_DRAIN = 8
+};
+// A switch record costs the target about half a microsecond. Past this many in an interval, which
+// is 1% of a CPU, threads' clocks are polled instead. A fork costs enough to pay for some more.
+enum {
+    SWITCH_BUDGET = 5000,
+    SWITCHES_PER_FORK = 20
 };
 
 struct cpu_state {
@@ -30,6 +37,8 @@ struct cpu_source {
     uint32_t stream;
     struct tracker *tracker;
     struct cpu_meter *meter;
+    struct cpu_poller *poller; // takes over from the meter
+    int64_t switch_budget;
     string_id event_names[MAX_SAMPLED_EVENTS];
     VECTOR(struct cpu_state) cpus;
     struct map owners; // where events overlap: the one whose records count, by thread, CPU and slot
@@ -75,7 +84,7 @@ static void on_sample(struct cpu_source *cpu, const struct perf_record *record, 
         .stack = built.stack,
         .ending = built.ending,
         .cpu = record->cpu,
-        .event = cpu->event_names[slot - 1],
+        .event = cpu->event_names[slot - SLOT_COUNTERS],
         .weight = sample->period,
     };
     writer_emit(cpu->writer, cpu->stream, schema_of(EVENT_SAMPLE), record->time_ns,
@@ -111,11 +120,12 @@ static void on_task_record(struct cpu_source *cpu, const struct perf_record *rec
         struct task *parent =
             tracker_task(cpu->tracker, record->parent.pid, record->parent.tid, record->time_ns);
         tracker_fork(cpu->tracker, parent, record->pid, record->tid, record->time_ns);
+        cpu->switch_budget += SWITCHES_PER_FORK;
         return;
     }
     struct task *task = tracker_task(cpu->tracker, record->pid, record->tid, record->time_ns);
     bool metered = cpu->events.follows_switches;
-    if (record->type == PERF_RECORD_SAMPLE && slot) {
+    if (record->type == PERF_RECORD_SAMPLE && slot >= SLOT_COUNTERS) {
         if (metered)
             cpu_meter_observe(cpu->meter, record->cpu, task->tid, record->time_ns);
         on_sample(cpu, record, task, slot);
@@ -128,10 +138,10 @@ static void on_task_record(struct cpu_source *cpu, const struct perf_record *rec
     } else if (record->type == PERF_RECORD_COMM) {
         task_rename(task, record->comm);
     } else if (record->type == PERF_RECORD_EXIT) {
-        if (metered) {
+        if (metered)
             cpu_meter_leave(cpu->meter, record->cpu, task->tid, record->time_ns);
+        if (cpu->settings->scope == SCOPE_LAUNCHED || cpu->settings->scope == SCOPE_PROCESSES)
             check_for_escape(cpu, task);
-        }
         tracker_exit(cpu->tracker, task, record->time_ns);
     }
 }
@@ -143,11 +153,28 @@ static bool is_repeat(struct cpu_source *cpu, const struct perf_record *record, 
     const struct task *task = tracker_find(cpu->tracker, tid);
     if (!task || record->type == PERF_RECORD_COMM) // which one thread can write about another
         return false;
-    union map_value *owner = map_put(
-        &cpu->owners, key_pair(task->generation, record->cpu * (MAX_SAMPLED_EVENTS + 1) + slot));
+    union map_value *owner =
+        map_put(&cpu->owners, key_pair(task->generation, record->cpu * SLOT_LIMIT + slot));
     if (!owner->number)
         owner->number = record->event_id;
     return owner->number != record->event_id;
+}
+
+static void on_switch(struct cpu_source *cpu, const struct perf_record *record)
+{
+    if (!cpu->events.follows_switches)
+        return;
+    if (record->misc & PERF_RECORD_MISC_SWITCH_OUT)
+        cpu_meter_leave(cpu->meter, record->cpu, record->tid, record->time_ns);
+    else
+        cpu_meter_enter(cpu->meter, record->cpu, record->tid, record->time_ns);
+    if (--cpu->switch_budget > 0)
+        return;
+    event_set_stop_switches(&cpu->events);
+    cpu_meter_emit(cpu->meter, cpu->time_ns);
+    cpu->poller =
+        cpu_poller_create(cpu->tracker, cpu->writer, cpu->stream, cpu_meter_total_ns(cpu->meter));
+    cpu_poller_emit(cpu->poller, event_set_cpu_ns(&cpu->events), cpu->time_ns);
 }
 
 static void on_record(struct cpu_source *cpu, const struct perf_record *record)
@@ -170,19 +197,21 @@ static void on_record(struct cpu_source *cpu, const struct perf_record *record)
     } else if (record->type == PERF_RECORD_UNTHROTTLE) {
         emit_loss(cpu, LOSS_THROTTLE, 0, state->throttled_ns ? state->throttled_ns : cpu->time_ns);
         state->throttled_ns = 0;
-    } else if (record->type == PERF_RECORD_SWITCH && (record->misc & PERF_RECORD_MISC_SWITCH_OUT)) {
-        cpu_meter_leave(cpu->meter, record->cpu, record->tid, record->time_ns);
     } else if (record->type == PERF_RECORD_SWITCH) {
-        cpu_meter_enter(cpu->meter, record->cpu, record->tid, record->time_ns);
+        on_switch(cpu, record);
     } else if (!cpu->events.may_overlap || !is_repeat(cpu, record, slot)) {
         on_task_record(cpu, record, slot);
     }
     state->last_record_ns[role] = record->time_ns;
 }
 
-static void emit_cpu_time(struct cpu_source *cpu)
+static void emit_cpu_time(struct cpu_source *cpu, bool is_last)
 {
-    cpu_meter_emit(cpu->meter, cpu->time_ns);
+    if (!cpu->poller)
+        cpu_meter_emit(cpu->meter, cpu->time_ns);
+    else if (is_last || cpu_poller_is_due(cpu->poller, cpu->time_ns))
+        cpu_poller_emit(cpu->poller, event_set_cpu_ns(&cpu->events), cpu->time_ns);
+    cpu->switch_budget = SWITCH_BUDGET;
     cpu->metered_ns = cpu->time_ns;
 }
 
@@ -198,7 +227,7 @@ static struct error *take_batches(struct cpu_source *cpu, size_t limit)
         cpu->time_ns = max_u64(cpu->time_ns, batch->watermark_ns);
         writer_advance(cpu->writer, cpu->stream, cpu->time_ns);
         if (cpu->time_ns - cpu->metered_ns >= CPU_TIME_INTERVAL_NS)
-            emit_cpu_time(cpu);
+            emit_cpu_time(cpu, false);
     }
     return NULL;
 }
@@ -236,6 +265,7 @@ static struct error *cpu_start(struct source *source, struct writer *writer, str
     cpu->tracker = tracker_create(writer, cpu->stream, namer, cpu->journal);
     cpu->meter = cpu_meter_create(cpu->tracker, writer, cpu->stream);
     cpu->start_ns = cpu->time_ns = cpu->metered_ns = clock_now_ns();
+    cpu->switch_budget = SWITCH_BUDGET;
     intern_event_names(cpu);
     TRY(ring_reader_start(&cpu->events.rings, cpu->events.layout, &cpu->reader));
     source->wake_fd = ring_reader_fd(cpu->reader);
@@ -247,7 +277,8 @@ static struct error *cpu_start(struct source *source, struct writer *writer, str
     } else if (settings->scope == SCOPE_PROCESSES) {
         VECTOR_EACH(pid, &cpu->events.attached_pids) {
             tracker_adopt(cpu->tracker, (uint32_t)*pid, cpu->start_ns);
-            find_running_threads(cpu, (pid_t)*pid);
+            if (cpu->events.follows_switches)
+                find_running_threads(cpu, (pid_t)*pid);
         }
     }
     return NULL;
@@ -258,7 +289,7 @@ static void cpu_settle(struct source *source)
     struct cpu_source *cpu = (struct cpu_source *)source;
     if (!cpu->tracker)
         return;
-    emit_cpu_time(cpu);
+    emit_cpu_time(cpu, false);
     tracker_tidy(cpu->tracker, cpu->time_ns);
 }
 
@@ -288,7 +319,7 @@ static struct error *cpu_stop(struct source *source)
              number++)
             cpu_meter_forget(cpu->meter, number);
     }
-    emit_cpu_time(cpu);
+    emit_cpu_time(cpu, true);
     tracker_destroy(MOVE(cpu->tracker));
     return NULL;
 }
@@ -300,6 +331,8 @@ static void cpu_destroy(struct source *source)
         ring_reader_destroy(cpu->reader);
     if (cpu->meter)
         cpu_meter_destroy(cpu->meter);
+    if (cpu->poller)
+        cpu_poller_destroy(cpu->poller);
     if (cpu->tracker)
         tracker_destroy(cpu->tracker);
     event_set_cleanup(&cpu->events);

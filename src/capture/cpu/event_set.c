@@ -71,7 +71,6 @@ static struct error *plan(struct event_set *set, const struct capture_settings *
         return refusal_error("cannot sample a cgroup or the whole machine",
                              perf_refusal(NEED_MACHINE, access.machine));
     set->samples_kernel = !access.kernel;
-    set->follows_switches = follows_tasks(settings);
     struct perf_event_attr probe = perf_attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
     probe.read_format = READ_LOST_COUNT;
     set->counts_losses = can_open(probe);
@@ -84,6 +83,11 @@ static struct error *plan(struct event_set *set, const struct capture_settings *
         TRY(add_counter(set, *name, journal));
     if (!set->counter_count)
         set->counters[set->counter_count++] = known_counters[0];
+    for (size_t i = set->counter_count; follows_tasks(settings) && i-- > 0;) {
+        if (sampled_event_is_clock(set->counters[i].name))
+            set->clock_slot = SLOT_COUNTERS + (uint32_t)i;
+    }
+    set->follows_switches = set->clock_slot != 0;
     uint64_t limit_hz = min_u64(
         (uint64_t)file_integer("/proc/sys/kernel/perf_event_max_sample_rate", MAX_FREQUENCY_HZ),
         MAX_FREQUENCY_HZ);
@@ -108,14 +112,17 @@ static struct perf_event_attr attributes_for(const struct event_set *set, uint32
     attributes.read_format = set->counts_losses ? READ_LOST_COUNT : 0;
     attributes.inherit = follows_tasks(settings);
     attributes.enable_on_exec = settings->scope == SCOPE_LAUNCHED;
-    if (!slot) {
-        attributes.mmap = attributes.mmap2 = attributes.comm = attributes.comm_exec = 1;
-        attributes.task = 1;
-        attributes.context_switch = set->follows_switches;
+    if (slot == SLOT_SWITCHES) {
+        attributes.context_switch = 1;
         return attributes;
     }
-    attributes.type = set->counters[slot - 1].type;
-    attributes.config = set->counters[slot - 1].config;
+    if (slot == SLOT_TASKS) {
+        attributes.mmap = attributes.mmap2 = attributes.comm = attributes.comm_exec = 1;
+        attributes.task = 1;
+        return attributes;
+    }
+    attributes.type = set->counters[slot - SLOT_COUNTERS].type;
+    attributes.config = set->counters[slot - SLOT_COUNTERS].config;
     attributes.freq = 1;
     attributes.sample_freq = set->frequency_hz;
     attributes.exclude_kernel = !set->samples_kernel;
@@ -143,15 +150,20 @@ static struct error *open_event(struct event_set *set, const struct capture_sett
     return NULL;
 }
 
+static enum ring_role role_of(uint32_t slot)
+{
+    return slot >= SLOT_COUNTERS ? RING_SAMPLES : RING_TASKS;
+}
+
 // `target` is a thread, the descriptor of a cgroup, or -1 for everything.
 static struct error *open_events(struct event_set *set, const struct capture_settings *settings,
                                  pid_t target)
 {
     VECTOR_EACH(ring, &set->rings) {
-        if (ring->role == RING_TASKS)
-            TRY(open_event(set, settings, 0, ring, target));
-        for (uint32_t slot = 1; ring->role == RING_SAMPLES && slot <= set->counter_count; slot++)
-            TRY(open_event(set, settings, slot, ring, target));
+        for (uint32_t slot = 0; slot < SLOT_COUNTERS + set->counter_count; slot++) {
+            if (role_of(slot) == ring->role && (slot != SLOT_SWITCHES || set->follows_switches))
+                TRY(open_event(set, settings, slot, ring, target));
+        }
     }
     return NULL;
 }
@@ -217,10 +229,15 @@ static struct error *open_cgroup(struct event_set *set, const struct capture_set
     if (group < 0)
         return error_from_errno("cgroup %s", settings->cgroup);
     SCOPED(error) struct error *error = open_events(set, settings, group);
-    if (error && (error->code == EBADF || error->code == ENOENT || error->code == EINVAL))
-        return error_new("%s is not a cgroup that has the perf_event controller; name a folder of "
-                         "the cgroup2 file system",
+    if (error && error->code == EBADF)
+        return error_new("%s is not a cgroup; name a folder under /sys/fs/cgroup",
                          settings->cgroup);
+    // In version 2 the controller is implicit, but appears only once subtree_control is written.
+    if (error && error->code == ENOENT)
+        return error_new(
+            "cgroup %s lacks the perf_event controller; use the hierarchy that has it, or in "
+            "cgroup2, enable any controller in the root's cgroup.subtree_control",
+            settings->cgroup);
     return MOVE(error);
 }
 
@@ -257,12 +274,32 @@ void event_set_disable(struct event_set *set)
         ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
 }
 
+void event_set_stop_switches(struct event_set *set)
+{
+    VECTOR_EACH(event, &set->events) {
+        if (event->slot == SLOT_SWITCHES)
+            ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
+    }
+    set->follows_switches = false;
+}
+
+uint64_t event_set_cpu_ns(const struct event_set *set)
+{
+    uint64_t total_ns = 0;
+    VECTOR_EACH(event, &set->events) {
+        uint64_t values[2];
+        if (event->slot == set->clock_slot && read(event->fd, values, sizeof values) > 0)
+            total_ns += values[0];
+    }
+    return total_ns;
+}
+
 uint64_t event_set_lost(const struct event_set *set, enum ring_role role)
 {
     uint64_t total = 0;
     VECTOR_EACH(event, &set->events) {
         uint64_t count_and_lost[2];
-        if (set->counts_losses && (event->slot ? RING_SAMPLES : RING_TASKS) == role &&
+        if (set->counts_losses && role_of(event->slot) == role &&
             read(event->fd, count_and_lost, sizeof count_and_lost) == sizeof count_and_lost)
             total += count_and_lost[1];
     }

@@ -1,6 +1,6 @@
 // The perf events that follow the target. For each CPU, and each thread that is attached to, there
-// is one event for mappings and forks and one for each thing sampled. New threads and processes
-// inherit them.
+// is one event for mappings and forks, one for switches, and one for each thing sampled. New
+// threads and processes inherit them.
 #pragma once
 
 #include "base/map.h"
@@ -13,9 +13,17 @@ enum {
     MAX_SAMPLED_EVENTS = 8
 };
 
+// What an event is for. The counters follow in their order.
+enum {
+    SLOT_TASKS,
+    SLOT_SWITCHES,
+    SLOT_COUNTERS,
+    SLOT_LIMIT = SLOT_COUNTERS + MAX_SAMPLED_EVENTS
+};
+
 struct open_event {
     int fd;
-    uint32_t slot; // 0 for the event of mappings and forks; else 1 + the index of its counter
+    uint32_t slot;
 };
 
 struct event_set {
@@ -23,6 +31,7 @@ struct event_set {
     size_t counter_count;
     uint64_t frequency_hz;
     bool samples_kernel;
+    uint32_t clock_slot; // 0 unless threads are followed and time is sampled
     bool follows_switches;
     bool counts_losses;
     // A thread that started while we attached may have inherited events and been given its own.
@@ -43,6 +52,9 @@ MUST_USE struct error *event_set_open(struct event_set *set,
 MUST_USE struct error *event_set_enable(struct event_set *set,
                                         const struct capture_settings *settings);
 void event_set_disable(struct event_set *set);
+void event_set_stop_switches(struct event_set *set);
+// The CPU time of all the target's threads, past and present. It needs a `clock_slot`.
+uint64_t event_set_cpu_ns(const struct event_set *set);
 // All that the kernel has dropped from rings of that role; 0 where the kernel does not say.
 uint64_t event_set_lost(const struct event_set *set, enum ring_role role);
 void event_set_cleanup(struct event_set *set);
