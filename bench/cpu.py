@@ -11,7 +11,7 @@ from typing import Any
 
 from measure import SONDE, WORKLOADS, Cost, peak_memory_bytes, print_table, run
 
-RECORD = {
+RECORD: dict[str, list[str]] = {
     "alone": [],
     "perf": ["perf", "record", "-F", "999", "--call-graph", "dwarf", "-o", "perf.data", "--"],
     "sonde": [SONDE, "record", "-F", "999", "-o", "bench.sonde", "--"],
@@ -30,7 +30,8 @@ PROGRAMS = {
 @dataclasses.dataclass
 class Results:
     figures: dict[str, list[float]] = dataclasses.field(
-        default_factory=lambda: collections.defaultdict(list))
+        default_factory=lambda: collections.defaultdict(list)
+    )
 
     def median(self, name: str) -> float:
         return statistics.median(self.figures[name])
@@ -65,23 +66,28 @@ def measure_program(program: list[str], folder: pathlib.Path, rounds: int) -> Re
     for _ in range(rounds):
         for tool in order.sample(sorted(RECORD), len(RECORD)):
             cost = run([*RECORD[tool], *program], folder)
-            results.figures[f"{tool} target"].append(cost.children_cpu_s if RECORD[tool]
-                                                     else cost.cpu_s)
+            results.figures[f"{tool} target"].append(
+                cost.children_cpu_s if RECORD[tool] else cost.cpu_s
+            )
             if tool == "sonde":
                 note_sonde_run(results, cost, folder)
             elif tool == "perf":
                 results.figures["perf record"].append(cost.own_cpu_s)
                 results.figures["perf bytes"].append((folder / "perf.data").stat().st_size)
                 results.figures["perf lean"].append(
-                    run([*PERF_REPORT, "--no-inline"], folder).cpu_s)
+                    run([*PERF_REPORT, "--no-inline"], folder).cpu_s
+                )
     # Once only: on g++ it waits for addr2line for over a minute.
     results.figures["perf report"].append(run(PERF_REPORT, folder).cpu_s)
     return results
 
 
 def perf_whole_ratio(folder: pathlib.Path) -> float:
-    script = run(["perf", "script", "-i", "perf.data", "--no-inline", "-F", "comm,ip,sym"], folder,
-                 keep_output=True).output.decode(errors="replace")
+    script = run(
+        ["perf", "script", "-i", "perf.data", "--no-inline", "-F", "comm,ip,sym"],
+        folder,
+        keep_output=True,
+    ).output.decode(errors="replace")
     stacks = [stack for stack in script.split("\n\n") if stack.strip()]
     # A stripped program's _start has no name, but what it calls has.
     root = re.compile(r" (_start|_dl_start_user|__libc_start_main\S*|(__)?clone3?)$", re.M)
@@ -91,9 +97,12 @@ def perf_whole_ratio(folder: pathlib.Path) -> float:
 def share_disagreement(program: list[str], folder: pathlib.Path) -> float:
     """Both tools sample one run. Gives the largest difference in self share among perf's ten top
     named functions and all modules, in standard errors."""
-    run(["perf", "record", "-F", "997", "-o", "flat.data", "--", *RECORD["sonde"], *program], folder)
-    script = run(["perf", "script", "-i", "flat.data", "-F", "comm,ip,sym,dso"], folder,
-                 keep_output=True).output.decode(errors="replace")
+    run(
+        ["perf", "record", "-F", "997", "-o", "flat.data", "--", *RECORD["sonde"], *program], folder
+    )
+    script = run(
+        ["perf", "script", "-i", "flat.data", "-F", "comm,ip,sym,dso"], folder, keep_output=True
+    ).output.decode(errors="replace")
     theirs: collections.Counter[str] = collections.Counter()
     modules: collections.Counter[str] = collections.Counter()
     for comm, symbol, path in re.findall(r"^\s*(\S+)\s+[0-9a-f]+ (.*) \((.*)\)$", script, re.M):
@@ -130,21 +139,54 @@ def compare_with_perf(folder: pathlib.Path, rounds: int) -> None:
         median = results.median
         perf_s = median("perf record") + median("perf report")
         lean_s = median("perf record") + median("perf lean")
-        costs.append([
-            name, f"{median('sonde bytes') / 1e3:.0f} kB",
-            f"1/{median('perf bytes') / median('sonde bytes'):.0f}",
-            f"{1e3 * median('sonde cpu'):.0f} ms", f"1/{perf_s / median('sonde cpu'):.1f}",
-            f"1/{lean_s / median('sonde cpu'):.1f}",
-            f"{max(results.figures['memory']) / 1e6:.0f} MB",
-            slowdown(results, "sonde"), slowdown(results, "perf")])
-        quality.append([name, f"{min(results.figures['whole']):.2%}",
-                        f"{perf_whole_ratio(folder):.1%}", f"{sum(results.figures['lost']):.0f}",
-                        f"{share_disagreement(program, folder):.1f}"])
-    print_table(f"Cost (medians of {rounds} rounds)",
-                ["Program", "File", "of perf's", "Own CPU", "of perf's", "of perf's, --no-inline",
-                 "Memory", "Target's CPU under sonde", "under perf"], costs)
-    print_table("Stacks", ["Program", "Whole (worst round)", "Whole under perf", "Lost",
-                           "Largest share difference (standard errors)"], quality)
+        costs.append(
+            [
+                name,
+                f"{median('sonde bytes') / 1e3:.0f} kB",
+                f"1/{median('perf bytes') / median('sonde bytes'):.0f}",
+                f"{1e3 * median('sonde cpu'):.0f} ms",
+                f"1/{perf_s / median('sonde cpu'):.1f}",
+                f"1/{lean_s / median('sonde cpu'):.1f}",
+                f"{max(results.figures['memory']) / 1e6:.0f} MB",
+                slowdown(results, "sonde"),
+                slowdown(results, "perf"),
+            ]
+        )
+        quality.append(
+            [
+                name,
+                f"{min(results.figures['whole']):.2%}",
+                f"{perf_whole_ratio(folder):.1%}",
+                f"{sum(results.figures['lost']):.0f}",
+                f"{share_disagreement(program, folder):.1f}",
+            ]
+        )
+    print_table(
+        f"Cost (medians of {rounds} rounds)",
+        [
+            "Program",
+            "File",
+            "of perf's",
+            "Own CPU",
+            "of perf's",
+            "of perf's, --no-inline",
+            "Memory",
+            "Target's CPU under sonde",
+            "under perf",
+        ],
+        costs,
+    )
+    print_table(
+        "Stacks",
+        [
+            "Program",
+            "Whole (worst round)",
+            "Whole under perf",
+            "Lost",
+            "Largest share difference (standard errors)",
+        ],
+        quality,
+    )
 
 
 def compare_interruptions(folder: pathlib.Path, rounds: int) -> None:
@@ -158,16 +200,26 @@ def compare_interruptions(folder: pathlib.Path, rounds: int) -> None:
                 pauses[tool].append(int(run(command, folder, keep_output=True).output))
         ours, theirs = (statistics.median(pauses[tool]) / 1e3 for tool in ("sonde", "perf"))
         rows.append([f"{kib} KiB", f"{ours:.1f} µs", f"{theirs:.1f} µs", f"{ours / theirs:.2f}"])
-    print_table("What one sample costs its thread", ["Stack in use", "sonde", "perf", "Ratio"], rows)
+    print_table(
+        "What one sample costs its thread", ["Stack in use", "sonde", "perf", "Ratio"], rows
+    )
 
 
 def check_busy_machine(folder: pathlib.Path) -> None:
     compile_twice = ["sh", "-c", '"$@" & "$@" && wait $!', "sh", *PROGRAMS["g++"]]
     run([*RECORD["sonde"], *compile_twice], folder)
     quality = sonde_json(folder, "cpu")["quality"]
-    print_table("Two compilers at once", ["Samples", "Lost", "Whole"],
-                [[str(quality["samples"]), str(quality["lost_events"]),
-                  f"{quality['whole_stack_ratio']:.2%}"]])
+    print_table(
+        "Two compilers at once",
+        ["Samples", "Lost", "Whole"],
+        [
+            [
+                str(quality["samples"]),
+                str(quality["lost_events"]),
+                f"{quality['whole_stack_ratio']:.2%}",
+            ]
+        ],
+    )
 
 
 def check_scaling(folder: pathlib.Path) -> None:
@@ -175,8 +227,13 @@ def check_scaling(folder: pathlib.Path) -> None:
     for repeats in (200, 2000):
         run([*RECORD["sonde"], *PYTHON, str(repeats)], folder)
         cpu_s = statistics.median(run(SONDE_REPORT, folder).cpu_s for _ in range(9))
-        rows.append([str(sonde_json(folder, "cpu")["quality"]["samples"]), f"{1e3 * cpu_s:.1f} ms",
-                     f"{peak_memory_bytes(SONDE_REPORT, folder) / 1e6:.1f} MB"])
+        rows.append(
+            [
+                str(sonde_json(folder, "cpu")["quality"]["samples"]),
+                f"{1e3 * cpu_s:.1f} ms",
+                f"{peak_memory_bytes(SONDE_REPORT, folder) / 1e6:.1f} MB",
+            ]
+        )
     print_table("Reporting a recording ten times longer", ["Samples", "CPU", "Memory"], rows)
 
 

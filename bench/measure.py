@@ -28,11 +28,18 @@ class Cost:
 def run(command: Sequence[str], folder: pathlib.Path, keep_output: bool = False) -> Cost:
     environment = {"PATH": "/usr/bin:/bin", "HOME": str(folder), "LC_ALL": "C"}
     output = folder / "stdout"
-    with open(output if keep_output else os.devnull, "wb") as out, \
-            open(folder / "stderr", "wb") as errors:
+    with open(output if keep_output else os.devnull, "wb") as out, open(
+        folder / "stderr", "wb"
+    ) as errors:
         start = time.monotonic()
-        process = subprocess.Popen(command, cwd=folder, env=environment,
-                                   stdin=subprocess.DEVNULL, stdout=out, stderr=errors)
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=errors,
+        )
     # A zombie still has its own CPU clock, which leaves out its children.
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
     wall_s = time.monotonic() - start
@@ -44,8 +51,12 @@ def run(command: Sequence[str], folder: pathlib.Path, keep_output: bool = False)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise RuntimeError(f"{command} failed: {(folder / 'stderr').read_text()[-500:]}")
-    return Cost(wall_s, own_s, max(0.0, usage.ru_utime + usage.ru_stime - own_s),
-                output.read_bytes() if keep_output else b"")
+    return Cost(
+        wall_s,
+        own_s,
+        max(0.0, usage.ru_utime + usage.ru_stime - own_s),
+        output.read_bytes() if keep_output else b"",
+    )
 
 
 def peak_memory_bytes(command: Sequence[str], folder: pathlib.Path) -> int:

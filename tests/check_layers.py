@@ -31,12 +31,18 @@ def problems_in(folder, text, rows):
 
 def main():
     rows = read_rows()
-    assert list(problems_in("model", '#include "store/chunk.h"\n#include "elf/binary.h"\nexit(1);',
-                            rows)) == ["may not include store/chunk.h",
-                                       "may not include elf/binary.h", "only src/cli may use exit"]
-    problems = [f"{path.relative_to(ROOT)}: {problem}"
-                for path in sorted(ROOT.glob("src/**/*.[ch]"))
-                for problem in problems_in(path.relative_to(ROOT).parts[1], path.read_text(), rows)]
+    assert list(
+        problems_in("model", '#include "store/chunk.h"\n#include "elf/binary.h"\nexit(1);', rows)
+    ) == [
+        "may not include store/chunk.h",
+        "may not include elf/binary.h",
+        "only src/cli may use exit",
+    ]
+    problems = [
+        f"{path.relative_to(ROOT)}: {problem}"
+        for path in sorted(ROOT.glob("src/**/*.[ch]"))
+        for problem in problems_in(path.relative_to(ROOT).parts[1], path.read_text(), rows)
+    ]
     sys.exit("\n".join(problems) or None)
 
 

@@ -18,8 +18,11 @@ WORKLOADS = ROOT / "bench/workloads"
 IS_ROOT = os.geteuid() == 0
 # A user of these tests' own, so that nothing else uses up its locked memory.
 ORDINARY_UID = 54321
-AS_ORDINARY = (["setpriv", f"--reuid={ORDINARY_UID}", f"--regid={ORDINARY_UID}", "--clear-groups"]
-               if IS_ROOT else [])
+AS_ORDINARY = (
+    ["setpriv", f"--reuid={ORDINARY_UID}", f"--regid={ORDINARY_UID}", "--clear-groups"]
+    if IS_ROOT
+    else []
+)
 
 for variable in ("DEBUGINFOD_URLS", "SUDO_UID", "SUDO_GID"):
     os.environ.pop(variable, None)
@@ -36,11 +39,13 @@ def run(*command, status=0, **options):
     options.setdefault("timeout", 300)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    result = subprocess.run([str(word) for word in command], capture_output=True, text=True,
-                            errors="replace", **options)
+    result = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, errors="replace", **options
+    )
     if status is not None and result.returncode != status:
-        raise AssertionError(f"{command} exited with {result.returncode}, not {status}:\n"
-                             f"{result.stderr[-2000:]}")
+        raise AssertionError(
+            f"{command} exited with {result.returncode}, not {status}:\n" f"{result.stderr[-2000:]}"
+        )
     return result
 
 
@@ -50,8 +55,18 @@ def build(source, *flags, compiler="gcc"):
     path = pathlib.Path(tempfile.mkdtemp(dir=SHARED))
     path.chmod(0o755)
     path /= source.split(".")[0]
-    run(compiler, "-O2", "-g", "-D_GNU_SOURCE", "-pthread", PROGRAMS / source, "-o", path, *flags,
-        cwd=path.parent)
+    run(
+        compiler,
+        "-O2",
+        "-g",
+        "-D_GNU_SOURCE",
+        "-pthread",
+        PROGRAMS / source,
+        "-o",
+        path,
+        *flags,
+        cwd=path.parent,
+    )
     return path
 
 
@@ -76,8 +91,9 @@ def paranoia():
 
 
 needs_root = unittest.skipUnless(IS_ROOT, "needs root")
-needs_perf = unittest.skipUnless(paranoia() is not None and (IS_ROOT or paranoia() <= 2),
-                                 "needs perf events")
+needs_perf = unittest.skipUnless(
+    paranoia() is not None and (IS_ROOT or paranoia() <= 2), "needs perf events"
+)
 needs_user_only_perf = unittest.skipUnless(paranoia() == 2, "needs perf_event_paranoid 2")
 
 
@@ -91,8 +107,11 @@ class Profile:
         self.notes = " ".join(self.quality["notes"])
 
     def report(self, *options):
-        return json.loads(run(SONDE, "report", self.view, self.path, "--format", "json",
-                              *self.options, *options).stdout)
+        return json.loads(
+            run(
+                SONDE, "report", self.view, self.path, "--format", "json", *self.options, *options
+            ).stdout
+        )
 
     def table(self, name, *options):
         return self.report("--table", name, *options)["tables"][name]
@@ -121,8 +140,9 @@ class Profile:
     def share_of_path(self, *path):
         """Of the stacks in which these functions call each other directly."""
         wanted = ";" + ";".join(path) + ";"
-        return sum(weight for stack, weight in self.stacks.items()
-                   if wanted in ";" + ";".join(stack) + ";") / sum(self.stacks.values())
+        return sum(
+            weight for stack, weight in self.stacks.items() if wanted in ";" + ";".join(stack) + ";"
+        ) / sum(self.stacks.values())
 
 
 class Scenario(unittest.TestCase):
@@ -143,8 +163,14 @@ class Scenario(unittest.TestCase):
     def start(self, *command, **options):
         """In the background. It is ended with the test."""
         options.setdefault("stdin", subprocess.DEVNULL)
-        process = subprocess.Popen([str(word) for word in command], cwd=self.folder, text=True,
-                                   stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            cwd=self.folder,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            **options,
+        )
         self.addCleanup(process.__exit__, None, None, None)
         self.addCleanup(process.kill)
         return process

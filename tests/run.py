@@ -11,7 +11,8 @@ sys.path.insert(0, str(HERE))
 loader = unittest.TestLoader()
 loader.testNamePatterns = [f"*{pattern}*" for pattern in sys.argv[2:]] or None
 result = unittest.TextTestRunner(sys.stdout, verbosity=2).run(
-    loader.discover(str(HERE / sys.argv[1])))
+    loader.discover(str(HERE / sys.argv[1]))
+)
 failed = len({getattr(test, "test_case", test).id() for test, _ in result.failures + result.errors})
 passed = max(0, result.testsRun - failed - len(result.skipped))
 print(f"{passed} passed, {failed} failed, {len(result.skipped)} skipped")

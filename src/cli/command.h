@@ -93,4 +93,5 @@ MUST_USE struct error *command_parse(const struct command *command, char **words
 // Frees the lists in `arguments`.
 void command_release(const struct command *command, void *arguments);
 // "unknown <what> '<word>'", with the nearest of `known` or else all of them.
-struct error *unknown_word_error(const char *what, const char *word, const text_vector *known);
+NEVER_NULL struct error *unknown_word_error(const char *what, const char *word,
+                                            const text_vector *known);

@@ -30,16 +30,41 @@ def run_in_guest(script, *programs):
     (root / "init").chmod(0o755)
     shutil.copy(HERE / script, root / "script")
     run("sh", "-c", "find . | cpio -o -H newc -R 0:0 > ../initrd", cwd=root)
-    console = run("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1024",
-                  "-nic", "none", "-display", "none", "-no-reboot", "-monitor", "none",
-                  "-serial", "stdio", "-serial", f"file:{work / 'results'}",
-                  "-kernel", ROOT / "build/guest/vmlinuz", "-initrd", work / "initrd",
-                  "-append", "console=ttyS0 quiet panic=-1", timeout=900).stdout
+    console = run(
+        "qemu-system-x86_64",
+        "-accel",
+        "tcg",
+        "-cpu",
+        "max",
+        "-smp",
+        "2",
+        "-m",
+        "1024",
+        "-nic",
+        "none",
+        "-display",
+        "none",
+        "-no-reboot",
+        "-monitor",
+        "none",
+        "-serial",
+        "stdio",
+        "-serial",
+        f"file:{work / 'results'}",
+        "-kernel",
+        ROOT / "build/guest/vmlinuz",
+        "-initrd",
+        work / "initrd",
+        "-append",
+        "console=ttyS0 quiet panic=-1",
+        timeout=900,
+    ).stdout
     results = base64.b64decode((work / "results").read_bytes())
     assert results, f"the guest gave nothing back:\n{console}"
     with tarfile.open(fileobj=io.BytesIO(results)) as archive:
         for member in archive:
             if member.isfile():
                 (work / pathlib.Path(member.name).name).write_bytes(
-                    archive.extractfile(member).read())
+                    archive.extractfile(member).read()
+                )
     return work

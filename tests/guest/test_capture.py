@@ -24,8 +24,9 @@ class Guest(Scenario):
         self.assertGreater(profile.quality["whole_stack_ratio"], 0.95)
 
     def test_the_whole_machine(self):
-        commands = {row["comm"]: row["share_ratio"]
-                    for row in self.profile("machine").tables["commands"]}
+        commands = {
+            row["comm"]: row["share_ratio"] for row in self.profile("machine").tables["commands"]
+        }
         self.assertGreater(min(commands["shape"], commands["paths"]), 0.2)
         self.assert_roughly_shape(self.profile("machine", "--comm", "shape"))
 

@@ -6,8 +6,18 @@ import shutil
 import socket
 import time
 
-from harness import (AS_ORDINARY, PROGRAMS, Profile, Scenario, build, line_of, needs_perf,
-                     needs_root, run, wait_until)
+from harness import (
+    AS_ORDINARY,
+    PROGRAMS,
+    Profile,
+    Scenario,
+    build,
+    line_of,
+    needs_perf,
+    needs_root,
+    run,
+    wait_until,
+)
 
 
 def plugin(name, *flags):
@@ -48,8 +58,9 @@ class ChangingFiles(Scenario):
 
     def test_a_library_overwritten_in_place_never_lends_its_names(self):
         script = 'cp "$1" lib.so; "$0" ./lib.so 600; cp "$2" lib.so; "$0" ./lib.so 300'
-        profile = self.record("sh", "-c", script, build("loader.c"), plugin("first"),
-                              plugin("second"))
+        profile = self.record(
+            "sh", "-c", script, build("loader.c"), plugin("first"), plugin("second")
+        )
         self.assertAlmostEqual(profile.share("second"), 1 / 3, delta=0.06)
         self.assertGreater(profile.share("run") + profile.share("lib.so+?"), 0.9)
 
@@ -67,8 +78,18 @@ class ChangingFiles(Scenario):
         (self.folder / "app").mkdir()
         shutil.copy(build("inlined.c"), self.folder / "app/program")
         script = 'mount -t tmpfs none app && cp "$0" app/program && exec app/program "$1"'
-        enter = ["unshare", "--pid", "--mount", "--fork", "--kill-child", "--mount-proc", "sh",
-                 "-c", script, build("shape.c")]
+        enter = [
+            "unshare",
+            "--pid",
+            "--mount",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+            "sh",
+            "-c",
+            script,
+            build("shape.c"),
+        ]
         launched = self.record(*enter, 900)
         target = self.start(*enter, 20000)
         time.sleep(0.3)
@@ -82,11 +103,15 @@ class ChangingFiles(Scenario):
 class DebugInformation(Scenario):
     def assert_inlined(self, profile):
         self.assertGreater(
-            profile.share_of_path("main", "holder", "outermost", "middle", "innermost"), 0.9,
-            profile.stacks)
+            profile.share_of_path("main", "holder", "outermost", "middle", "innermost"),
+            0.9,
+            profile.stacks,
+        )
         hottest = profile.tables["lines"][0]
-        self.assertEqual((pathlib.Path(hottest["file"]).name, hottest["line"]),
-                         ("inlined.c", line_of("inlined.c", "the hot line")))
+        self.assertEqual(
+            (pathlib.Path(hottest["file"]).name, hottest["line"]),
+            ("inlined.c", line_of("inlined.c", "the hot line")),
+        )
         self.assertTrue(os.path.exists(hottest["file"]))
 
     def strip(self, *flags):
@@ -97,17 +122,27 @@ class DebugInformation(Scenario):
         return debug
 
     def build_id(self):
-        return re.search(r"Build ID: (\w+)", run("readelf", "-n", self.folder / "program").stdout)[1]
+        return re.search(r"Build ID: (\w+)", run("readelf", "-n", self.folder / "program").stdout)[
+            1
+        ]
 
     def test_kinds_of_dwarf(self):
         for compiler in ("gcc", "clang"):
-            for flags in (["-gdwarf-4"], ["-gdwarf-5"], ["-gz"], ["-gsplit-dwarf"],
-                          ["-gsplit-dwarf", "-gdwarf-4"], ["-Wl,--compress-debug-sections=zstd"],
-                          ["-Wl,--compress-debug-sections=zlib-gnu"], ["-flto"]):
+            for flags in (
+                ["-gdwarf-4"],
+                ["-gdwarf-5"],
+                ["-gz"],
+                ["-gsplit-dwarf"],
+                ["-gsplit-dwarf", "-gdwarf-4"],
+                ["-Wl,--compress-debug-sections=zstd"],
+                ["-Wl,--compress-debug-sections=zlib-gnu"],
+                ["-flto"],
+            ):
                 if (compiler, flags) != ("clang", ["-flto"]):
                     with self.subTest(compiler=compiler, flags=flags):
-                        self.assert_inlined(self.record(build("inlined.c", *flags,
-                                                              compiler=compiler)))
+                        self.assert_inlined(
+                            self.record(build("inlined.c", *flags, compiler=compiler))
+                        )
 
     def test_debuglink(self):
         for identity in ("sha1", "none"):
@@ -161,14 +196,20 @@ class DebugInformation(Scenario):
         symbols = run("nm", build("shape.c")).stdout
         heavy = int(re.search(r"(\w+) T heavy", symbols)[1], 16)
         profile = self.record("./bare")
-        self.assertAlmostEqual(profile.function(f"bare+{heavy:#x}")["self_ratio"], 2 / 3, delta=0.08)
+        self.assertAlmostEqual(
+            profile.function(f"bare+{heavy:#x}")["self_ratio"], 2 / 3, delta=0.08
+        )
         self.assertLess(profile.quality["named_frame_ratio"], 0.6)
         self.assertIn("no name, in bare", profile.notes)
 
     def test_cpp_names(self):
         profile = self.record(build("names.cpp", compiler="g++"))
-        for name in ("geometry::Shape::scale(int)", "geometry::Shape::scale(double)",
-                     "geometry::Shape::operator[]", "geometry::area<long>"):
+        for name in (
+            "geometry::Shape::scale(int)",
+            "geometry::Shape::scale(double)",
+            "geometry::Shape::operator[]",
+            "geometry::area<long>",
+        ):
             self.assertAlmostEqual(profile.share(name), 0.25, delta=0.07, msg=profile.stacks)
         focused = Profile(self.file, "--focus", "geometry::Shape::operator[]")
         self.assertEqual(focused.share("geometry::Shape::operator[]"), 1)
@@ -176,8 +217,10 @@ class DebugInformation(Scenario):
     def test_static_functions_of_one_name_stay_apart(self):
         for name, milliseconds in (("a", 400), ("b", 200)):
             (self.folder / f"{name}.c").write_text(
-                f'#include "work.h"\nstatic SEPARATE void helper(void) {{ BURN({milliseconds}); }}\n'
-                f"void {name}(void) {{ helper(); }}\n")
+                f'#include "work.h"\n'
+                f"static SEPARATE void helper(void) {{ BURN({milliseconds}); }}\n"
+                f"void {name}(void) {{ helper(); }}\n"
+            )
         (self.folder / "main.c").write_text("void a(void), b(void); int main() { a(); b(); }")
         for debug in ("-g", "-g0"):
             run("gcc", "-O2", debug, "-I", PROGRAMS, "a.c", "b.c", "main.c", cwd=self.folder)
@@ -202,8 +245,9 @@ class GeneratedCode(Scenario):
 
     def test_an_address_reused_in_a_perf_map(self):
         profile = self.record_jit(build("jit.c"), "map", prefix=AS_ORDINARY)
-        self.assertAlmostEqual(profile.share_of_path("main", "run_generated", "jit_first"), 2 / 3,
-                               delta=0.06)
+        self.assertAlmostEqual(
+            profile.share_of_path("main", "run_generated", "jit_first"), 2 / 3, delta=0.06
+        )
         self.assertAlmostEqual(profile.share("jit_second"), 1 / 3, delta=0.06)
 
     def test_an_address_reused_in_a_buffered_jitdump(self):
@@ -214,15 +258,25 @@ class GeneratedCode(Scenario):
     @needs_root
     def test_a_perf_map_inside_a_container(self):
         script = 'exec 3< "$0"; mount -t tmpfs none /tmp && exec /proc/self/fd/3 map >/dev/null'
-        profile = self.record("unshare", "--pid", "--mount", "--fork", "--mount-proc", "sh", "-c",
-                              script, build("jit.c"))
+        profile = self.record(
+            "unshare",
+            "--pid",
+            "--mount",
+            "--fork",
+            "--mount-proc",
+            "sh",
+            "-c",
+            script,
+            build("jit.c"),
+        )
         self.assertAlmostEqual(profile.share("jit_first"), 2 / 3, delta=0.08)
 
     def test_node(self):
         (self.folder / "hot.js").write_text(
             "function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }\n"
             "for (const end = Date.now() + 1500; Date.now() < end;) fib(25);\n"
-            "console.log(`/tmp/perf-${process.pid}.map`);\n")
+            "console.log(`/tmp/perf-${process.pid}.map`);\n"
+        )
         for flag in ("--perf-basic-prof", "--perf-prof"):
             with self.subTest(flag):
                 profile = self.record_jit("node", flag, "hot.js")

@@ -31,8 +31,9 @@ class RealPrograms(Scenario):
 
     def test_xz(self):
         chance = random.Random(1)
-        (self.folder / "text").write_text(" ".join(str(chance.randrange(9999))
-                                                   for _ in range(500000)))
+        (self.folder / "text").write_text(
+            " ".join(str(chance.randrange(9999)) for _ in range(500000))
+        )
         profile = self.check("sh", "-c", "xz -c text >/dev/null", hot_module="liblzma")
         self.assertGreater(profile.share("lzma_code"), 0.8)
 

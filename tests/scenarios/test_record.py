@@ -6,8 +6,18 @@ import shutil
 import signal
 import time
 
-from harness import (AS_ORDINARY, ORDINARY_UID, SONDE, Profile, Scenario, build, needs_perf,
-                     needs_root, run, wait_until)
+from harness import (
+    AS_ORDINARY,
+    ORDINARY_UID,
+    SONDE,
+    Profile,
+    Scenario,
+    build,
+    needs_perf,
+    needs_root,
+    run,
+    wait_until,
+)
 
 
 def is_running(pid):
@@ -21,11 +31,19 @@ def is_running(pid):
 class Launching(Scenario):
     def test_exit_statuses(self):
         (self.folder / "plain").write_text("not a program")
-        for status, arguments in ((0, ["true"]), (7, ["sh", "-c", "exit 7"]),
-                                  (137, ["sh", "-c", "kill -KILL $$"]), (127, ["./absent"]),
-                                  (126, ["./plain"]), (125, []), (125, ["-F", "0", "true"]),
-                                  (125, ["-e", "nonsense", "true"]), (125, ["-p", "999999999"]),
-                                  (125, ["-a", "-p", "1"]), (125, ["--user", "no-such", "true"])):
+        for status, arguments in (
+            (0, ["true"]),
+            (7, ["sh", "-c", "exit 7"]),
+            (137, ["sh", "-c", "kill -KILL $$"]),
+            (127, ["./absent"]),
+            (126, ["./plain"]),
+            (125, []),
+            (125, ["-F", "0", "true"]),
+            (125, ["-e", "nonsense", "true"]),
+            (125, ["-p", "999999999"]),
+            (125, ["-a", "-p", "1"]),
+            (125, ["--user", "no-such", "true"]),
+        ):
             with self.subTest(arguments):
                 result = self.sonde("record", *arguments, status=status)
                 if status in (125, 126, 127):
@@ -33,8 +51,16 @@ class Launching(Scenario):
 
     def test_the_command_finds_its_surroundings_unchanged(self):
         # Streams, descriptors, arguments, environment, limits, and ignored and blocked signals.
-        probe = ["sh", "-c", 'cat; ls /proc/$$/fd; echo "$@" >&2; env; ulimit -n; '
-                 'grep -E "^Sig(Blk|Ign)" /proc/self/status', "sh", "-d", "a b", ""]
+        probe = [
+            "sh",
+            "-c",
+            'cat; ls /proc/$$/fd; echo "$@" >&2; env; ulimit -n; '
+            'grep -E "^Sig(Blk|Ign)" /proc/self/status',
+            "sh",
+            "-d",
+            "a b",
+            "",
+        ]
         outer = ["sh", "-c", 'trap "" HUP; ulimit -Sn 200; exec "$@"', "sh"]
         alone = run(*outer, *probe, input="some input", cwd=self.folder)
         recorded = self.sonde("record", "-q", *probe, prefix=outer, input="some input")
@@ -63,14 +89,25 @@ class Launching(Scenario):
         self.assertEqual(list(self.folder.iterdir()), [])
 
     def test_through_a_pipe(self):
-        report = run("sh", "-c", '"$0" record -q -o /dev/fd/3 "$1" 3>&1 >/dev/null | "$0" report -',
-                     SONDE, build("shape.c"))
+        report = run(
+            "sh",
+            "-c",
+            '"$0" record -q -o /dev/fd/3 "$1" 3>&1 >/dev/null | "$0" report -',
+            SONDE,
+            build("shape.c"),
+        )
         self.assertIn("heavy", report.stdout)
         self.assertNotIn("cut short", report.stdout)
 
     def test_a_duration_ends_the_command_and_its_children(self):
-        profile = self.record("sh", "-c", '"$0" 60000 & echo $!; wait', build("shape.c"),
-                              flags=["-d", "900ms"], timeout=20)
+        profile = self.record(
+            "sh",
+            "-c",
+            '"$0" 60000 & echo $!; wait',
+            build("shape.c"),
+            flags=["-d", "900ms"],
+            timeout=20,
+        )
         self.assertAlmostEqual(profile.quality["samples"], 800, delta=250)
         wait_until(lambda: not is_running(int(self.recorded.stdout)), "the child to end")
 
@@ -81,16 +118,18 @@ class Launching(Scenario):
 
     def test_several_events(self):
         touch = "x = bytearray(b'x') * (64 << 20); sum(range(10**7))"
-        profile = self.record("/usr/bin/python3", "-c", touch,
-                              flags=["-e", "task-clock,faults", "-e", "minor-faults"])
+        profile = self.record(
+            "/usr/bin/python3", "-c", touch, flags=["-e", "task-clock,faults", "-e", "minor-faults"]
+        )
         events = {row["event"]: row for row in profile.tables["events"]}
         self.assertEqual(set(events), {"task-clock", "page-faults", "minor-faults"})
         self.assertEqual(profile.quality["samples"], events["task-clock"]["samples"])
         faults = Profile(self.file, "--event", "page-faults")
         self.assertEqual(faults.quality["samples"], events["page-faults"]["samples"])
         self.assertIsNone(faults.tables["functions"][0]["self_ns"])
-        self.assertIn("no samples of cycles",
-                      self.sonde("report", "--event", "cycles", status=2).stderr)
+        self.assertIn(
+            "no samples of cycles", self.sonde("report", "--event", "cycles", status=2).stderr
+        )
 
 
 @needs_perf
@@ -99,8 +138,8 @@ class Signals(Scenario):
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             with self.subTest(number):
                 recorder = self.start_recording(
-                    build("shape.c"), 60000,
-                    prefix=["env", "--default-signal=INT,HUP"])
+                    build("shape.c"), 60000, prefix=["env", "--default-signal=INT,HUP"]
+                )
                 time.sleep(0.5)
                 recorder.send_signal(number)
                 self.assertEqual(recorder.wait(20), 128 + number)
@@ -109,8 +148,10 @@ class Signals(Scenario):
                 self.assertGreater(profile.share("work"), 0.9)
 
     def test_ctrl_c_reaches_the_command_once(self):
-        counter = ("import signal, time; got = []; signal.signal(2, lambda *_: got.append(1)); "
-                   "open('ready', 'w')\nwhile not got: pass\ntime.sleep(0.3); exit(len(got))")
+        counter = (
+            "import signal, time; got = []; signal.signal(2, lambda *_: got.append(1)); "
+            "open('ready', 'w')\nwhile not got: pass\ntime.sleep(0.3); exit(len(got))"
+        )
         pid, terminal = pty.fork()
         if pid == 0:
             os.chdir(self.folder)
@@ -140,8 +181,9 @@ class Signals(Scenario):
 class Bounds(Scenario):
     def test_keep_last(self):
         script = '"$0" 1500; exec "$1" 1500'
-        profile = self.record("sh", "-c", script, build("paths.c"), build("shape.c"),
-                              flags=["--keep-last", "1s"])
+        profile = self.record(
+            "sh", "-c", script, build("paths.c"), build("shape.c"), flags=["--keep-last", "1s"]
+        )
         self.assertFalse(profile.through("leaf"))
         self.assert_shape(profile)
         self.assertTrue(700 < profile.quality["samples"] < 1400, profile.quality)
@@ -167,8 +209,9 @@ class Attaching(Scenario):
         self.sonde("record", "-p", f"{targets[0].pid},{targets[1].pid}", "-d", "1s")
         profile = Profile(self.file)
         self.assert_shape(profile)
-        self.assertEqual({row["pid"] for row in profile.tables["threads"]},
-                         {target.pid for target in targets})
+        self.assertEqual(
+            {row["pid"] for row in profile.tables["threads"]}, {target.pid for target in targets}
+        )
         self.assertEqual([target.poll() for target in targets], [None, None])
 
     def test_threads_old_and_new_count_once(self):

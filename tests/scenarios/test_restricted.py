@@ -4,8 +4,18 @@ import os
 import signal
 import time
 
-from harness import (AS_ORDINARY, SONDE, Profile, Scenario, build, needs_perf, needs_root,
-                     needs_user_only_perf, run, wait_until)
+from harness import (
+    AS_ORDINARY,
+    SONDE,
+    Profile,
+    Scenario,
+    build,
+    needs_perf,
+    needs_root,
+    needs_user_only_perf,
+    run,
+    wait_until,
+)
 
 LITTLE_MEMORY = ["prlimit", "--memlock=65536", *AS_ORDINARY]
 KERNEL_GAP = "[kernel, not sampled]"
@@ -14,8 +24,10 @@ KERNEL_GAP = "[kernel, not sampled]"
 @needs_user_only_perf
 class OrdinaryUser(Scenario):
     def test_two_recorders_with_64_kb_of_locked_memory(self):
-        recorders = [self.start(*LITTLE_MEMORY, SONDE, "record", "-o", name, build("shape.c"), 1200)
-                     for name in ("a.sonde", "b.sonde")]
+        recorders = [
+            self.start(*LITTLE_MEMORY, SONDE, "record", "-o", name, build("shape.c"), 1200)
+            for name in ("a.sonde", "b.sonde")
+        ]
         for recorder in recorders:
             self.assertEqual(recorder.wait(60), 0, recorder.stderr.read())
         for name in ("a.sonde", "b.sonde"):
@@ -25,8 +37,18 @@ class OrdinaryUser(Scenario):
             self.assertGreater(profile.quality["samples"] + profile.quality["lost_events"], 1000)
 
     def test_time_in_the_kernel_is_shown_as_not_sampled(self):
-        profile = self.record("/usr/bin/time", "-f", "%S", "dd", "if=/dev/urandom", "of=/dev/null",
-                              "bs=1M", "count=300", "status=none", prefix=AS_ORDINARY)
+        profile = self.record(
+            "/usr/bin/time",
+            "-f",
+            "%S",
+            "dd",
+            "if=/dev/urandom",
+            "of=/dev/null",
+            "bs=1M",
+            "count=300",
+            "status=none",
+            prefix=AS_ORDINARY,
+        )
         system_s = float(self.recorded.stderr.split()[0])
         top = profile.tables["functions"][0]
         self.assertEqual(top["function"], KERNEL_GAP)
@@ -36,24 +58,29 @@ class OrdinaryUser(Scenario):
         self.assertGreater(profile.share_of_path(KERNEL_GAP), 0.9)
 
     def test_the_same_when_attached(self):
-        target = self.start(*AS_ORDINARY, "dd", "if=/dev/urandom", "of=/dev/null", "bs=64M",
-                            "count=100")
+        target = self.start(
+            *AS_ORDINARY, "dd", "if=/dev/urandom", "of=/dev/null", "bs=64M", "count=100"
+        )
         time.sleep(0.2)
         self.sonde("record", "-p", target.pid, "-d", "1s", prefix=AS_ORDINARY)
         self.assertAlmostEqual(Profile(self.file).function(KERNEL_GAP)["self_ns"], 0.9e9, delta=3e8)
 
     def test_the_same_with_too_many_switches_to_follow(self):
         script = "dd if=/dev/zero bs=64k count=20000 status=none | cat >/dev/null"
-        profile = self.record("/usr/bin/time", "-f", "%U %S", "taskset", "1", "sh", "-c", script,
-                              prefix=AS_ORDINARY)
+        profile = self.record(
+            "/usr/bin/time", "-f", "%U %S", "taskset", "1", "sh", "-c", script, prefix=AS_ORDINARY
+        )
         cpu_s = sum(map(float, self.recorded.stderr.split()[:2]))
-        self.assertAlmostEqual(sum(row["cpu_ns"] for row in profile.tables["threads"]) / 1e9, cpu_s,
-                               delta=0.25 * cpu_s)
+        self.assertAlmostEqual(
+            sum(row["cpu_ns"] for row in profile.tables["threads"]) / 1e9, cpu_s, delta=0.25 * cpu_s
+        )
         self.assertGreater(profile.share(KERNEL_GAP), 0.6)
 
     def test_brief_threads_are_not_called_kernel_time(self):
         profile = self.record(build("family.c"), "brief", prefix=AS_ORDINARY)
-        self.assertGreater(profile.share("[too brief to sample]") + profile.share("brief_work"), 0.4)
+        self.assertGreater(
+            profile.share("[too brief to sample]") + profile.share("brief_work"), 0.4
+        )
 
     def test_doctor_names_the_cause_and_the_command(self):
         report = json.loads(self.sonde("doctor", "--format", "json", prefix=LITTLE_MEMORY).stdout)
@@ -87,8 +114,9 @@ class Mishaps(Scenario):
         self.assert_shape(profile)
 
     def test_a_killed_target(self):
-        profile = self.record("sh", "-c", '(sleep 1; kill -KILL $$) & exec "$0" 60000',
-                              build("shape.c"), status=137)
+        profile = self.record(
+            "sh", "-c", '(sleep 1; kill -KILL $$) & exec "$0" 60000', build("shape.c"), status=137
+        )
         self.assertFalse(profile.quality["cut_short"])
         self.assertIn("SIGKILL", profile.notes)
         self.assert_shape(profile)
@@ -106,17 +134,21 @@ class Mishaps(Scenario):
                 self.assertLess(quality["cpu_coverage_ratio"], 0.85)
                 # Before Linux 6.0, a loss is told only by the next record after it.
                 if not until_exit or int(os.uname().release.split(".")[0]) >= 6:
-                    self.assertAlmostEqual(quality["samples"] + quality["lost_events"], 1500,
-                                           delta=200)
+                    self.assertAlmostEqual(
+                        quality["samples"] + quality["lost_events"], 1500, delta=200
+                    )
 
     @needs_root
     def test_a_full_disk(self):
         (self.folder / "disk").mkdir()
-        script = ('mount -t tmpfs -o size=24k none disk; '
-                  '"$0" record -o disk/file sh -c \'"$0" 4000; echo survived\' "$1"; '
-                  'echo $?; cp disk/file recording.sonde')
-        result = run("unshare", "--mount", "sh", "-c", script, SONDE, build("paths.c"),
-                     cwd=self.folder)
+        script = (
+            "mount -t tmpfs -o size=24k none disk; "
+            '"$0" record -o disk/file sh -c \'"$0" 4000; echo survived\' "$1"; '
+            "echo $?; cp disk/file recording.sonde"
+        )
+        result = run(
+            "unshare", "--mount", "sh", "-c", script, SONDE, build("paths.c"), cwd=self.folder
+        )
         self.assertEqual(result.stdout.split(), ["survived", "125"])
         self.assertIn("No space left on device", result.stderr)
         profile = Profile(self.file)
@@ -124,8 +156,9 @@ class Mishaps(Scenario):
         self.assertGreater(profile.share("leaf"), 0.9)
 
     def test_a_limit_on_file_size(self):
-        result = self.sonde("record", build("paths.c"), 2000, prefix=["prlimit", "--fsize=4000"],
-                            status=125)
+        result = self.sonde(
+            "record", build("paths.c"), 2000, prefix=["prlimit", "--fsize=4000"], status=125
+        )
         self.assertIn("File too large", result.stderr)
 
     def test_a_recording_can_be_read_while_it_is_made(self):

@@ -2,8 +2,17 @@
 import os
 import time
 
-from harness import (AS_ORDINARY, PROGRAMS, SONDE, Profile, Scenario, build, needs_perf,
-                     needs_root, run)
+from harness import (
+    AS_ORDINARY,
+    PROGRAMS,
+    SONDE,
+    Profile,
+    Scenario,
+    build,
+    needs_perf,
+    needs_root,
+    run,
+)
 
 
 @needs_perf
@@ -21,11 +30,11 @@ class HardStacks(Scenario):
         rooted = 0
         stacks = profile.through(path[-1])
         for stack, count in stacks.items():
-            stack = stack[:stack.index(path[-1]) + 1]
+            stack = stack[: stack.index(path[-1]) + 1]
             if stack[0] == "[cut]":
-                self.assertEqual(stack[1:], path[1 - len(stack):])
+                self.assertEqual(stack[1:], path[1 - len(stack) :])
             else:
-                self.assertEqual((stack[0], stack[stack.index("main"):]), ("_start", path))
+                self.assertEqual((stack[0], stack[stack.index("main") :]), ("_start", path))
                 rooted += count
         self.assertGreater(sum(stacks.values()), 300)
         return rooted / sum(stacks.values())
@@ -41,15 +50,18 @@ class HardStacks(Scenario):
     def test_large_frames(self):
         for mode in ("untouched", "huge"):
             with self.subTest(mode):
-                self.assertGreater(self.assert_right_or_cut(self.profile(mode), "main", mode, "leaf"),
-                                   0.4)
+                self.assertGreater(
+                    self.assert_right_or_cut(self.profile(mode), "main", mode, "leaf"), 0.4
+                )
 
     def test_recursion(self):
         for depth in (100, 1000):
-            self.assert_whole(self.profile("recursive", depth),
-                              "main", "recursive", *["recurse"] * depth, "leaf")
-        self.assert_right_or_cut(self.profile("recursive", 10000),
-                                 "main", "recursive", *["recurse"] * 10000, "leaf")
+            self.assert_whole(
+                self.profile("recursive", depth), "main", "recursive", *["recurse"] * depth, "leaf"
+            )
+        self.assert_right_or_cut(
+            self.profile("recursive", 10000), "main", "recursive", *["recurse"] * 10000, "leaf"
+        )
 
     def test_recursion_past_the_limit_is_cut(self):
         profile = self.profile("recursive", 30000)
@@ -59,14 +71,19 @@ class HardStacks(Scenario):
     def test_a_deep_stack_is_not_joined_to_the_wrong_caller(self):
         stacks = self.profile("two_ways", 6000).stacks
         self.assertGreater(sum(n for stack, n in stacks.items() if "left_leaf" in stack), 200)
-        wrong = sum(n for stack, n in stacks.items()
-                    if {"left_way", "right_leaf"} <= set(stack)
-                    or {"right_way", "left_leaf"} <= set(stack))
+        wrong = sum(
+            n
+            for stack, n in stacks.items()
+            if {"left_way", "right_leaf"} <= set(stack) or {"right_way", "left_leaf"} <= set(stack)
+        )
         self.assertEqual(wrong, 0)
 
     def test_signal_handlers(self):
-        for nesting, handlers in ((1, ["inner_handler"]), (2, ["outer_handler", "inner_handler"]),
-                                  (3, ["outer_handler", "inner_handler"])):
+        for nesting, handlers in (
+            (1, ["inner_handler"]),
+            (2, ["outer_handler", "inner_handler"]),
+            (3, ["outer_handler", "inner_handler"]),
+        ):
             with self.subTest(nesting=nesting):
                 profile = self.profile("signalled", nesting)
                 self.assertGreater(profile.share_of_path("inner_handler", "leaf"), 0.93)
@@ -82,19 +99,23 @@ class HardStacks(Scenario):
         self.assertFalse(profile.through("before"))
 
     def test_a_frame_whose_address_is_an_expression(self):
-        self.assertIn("DW_CFA_def_cfa_expression (DW_OP_breg6",
-                      run("readelf", "-wf", build("stacks.c")).stdout)
+        self.assertIn(
+            "DW_CFA_def_cfa_expression (DW_OP_breg6",
+            run("readelf", "-wf", build("stacks.c")).stdout,
+        )
         self.assert_whole(self.profile("aligned", 100), "main", "aligned", "leaf")
 
     def test_the_plt_of_each_linker(self):
         for linker in ("bfd", "gold", "lld"):
             with self.subTest(linker):
-                profile = self.record(build("stacks.c", f"-fuse-ld={linker}"), "through_plt",
-                                      flags=["-F", "4000"])
+                profile = self.record(
+                    build("stacks.c", f"-fuse-ld={linker}"), "through_plt", flags=["-F", "4000"]
+                )
                 self.assert_whole(profile, "main", "through_plt")
                 in_plt = profile.through("gnu_get_libc_version@plt")
-                self.assertEqual({stack[stack.index("main") + 1] for stack in in_plt},
-                                 {"through_plt"})
+                self.assertEqual(
+                    {stack[stack.index("main") + 1] for stack in in_plt}, {"through_plt"}
+                )
 
     def test_the_vdso(self):
         profile = self.profile("through_vdso")
@@ -134,7 +155,9 @@ class Toolchains(Scenario):
                 if (linker, kind) == ("gold", "-static-pie"):
                     continue  # which gold cannot link
                 with self.subTest(linker=linker, kind=kind):
-                    self.assert_shape(self.record(build("shape.c", f"-fuse-ld={linker}", kind), 360))
+                    self.assert_shape(
+                        self.record(build("shape.c", f"-fuse-ld={linker}", kind), 360)
+                    )
 
     def test_compilers_and_levels(self):
         for compiler, level in (("gcc", "-O0"), ("gcc", "-Os"), ("clang", "-O0"), ("clang", "-O3")):
@@ -159,8 +182,12 @@ class Toolchains(Scenario):
     def test_no_unwind_tables(self):
         for flags in (["-g"], ["-g0"], ["-g0", "-fno-omit-frame-pointer"]):
             with self.subTest(flags):
-                self.assert_shape(self.record(build("shape.c", "-fno-asynchronous-unwind-tables",
-                                                    *flags), prefix=AS_ORDINARY))
+                self.assert_shape(
+                    self.record(
+                        build("shape.c", "-fno-asynchronous-unwind-tables", *flags),
+                        prefix=AS_ORDINARY,
+                    )
+                )
 
     def test_rust(self):
         run("rustc", "-O", "-g", PROGRAMS / "shape.rs", "-o", self.folder / "shape")
@@ -170,24 +197,42 @@ class Toolchains(Scenario):
         self.assertGreater(profile.quality["whole_stack_ratio"], 0.98)
 
     def test_go(self):
-        environment = {**os.environ, "GOCACHE": str(self.folder / "cache"), "GOPROXY": "off",
-                       "GOPATH": str(self.folder / "go"), "CGO_ENABLED": "0"}
+        environment = {
+            **os.environ,
+            "GOCACHE": str(self.folder / "cache"),
+            "GOPROXY": "off",
+            "GOPATH": str(self.folder / "go"),
+            "CGO_ENABLED": "0",
+        }
         for flags in ("", "-w"):
             with self.subTest(flags):
-                run("go", "build", f"-ldflags={flags}", "-o", self.folder / "shape",
-                    PROGRAMS / "shape.go", env=environment, cwd=self.folder)
+                run(
+                    "go",
+                    "build",
+                    f"-ldflags={flags}",
+                    "-o",
+                    self.folder / "shape",
+                    PROGRAMS / "shape.go",
+                    env=environment,
+                    cwd=self.folder,
+                )
                 profile = self.record("./shape")
-                self.assertGreater(profile.share_of_path("main.main", "main.work", "main.heavy"), 0.3)
+                self.assertGreater(
+                    profile.share_of_path("main.main", "main.work", "main.heavy"), 0.3
+                )
                 self.assertGreater(profile.share_of_path("main.work", "main.heavy"), 0.85)
                 self.assertGreater(profile.quality["whole_stack_ratio"], 0.9, profile.stacks)
-                self.assertEqual({stack[0].removesuffix(".abi0")
-                                  for stack in profile.through("main.heavy")} - {"[cut]"},
-                                 {"runtime.goexit"})
+                self.assertEqual(
+                    {stack[0].removesuffix(".abi0") for stack in profile.through("main.heavy")}
+                    - {"[cut]"},
+                    {"runtime.goexit"},
+                )
 
     def test_a_32_bit_program_is_cut_and_says_so(self):
         (self.folder / "old.s").write_text(
             ".globl _start\n.type _start, @function\n_start: mov $900000000, %ecx\n1: dec %ecx\n"
-            "jnz 1b\nmov $1, %eax\nxor %ebx, %ebx\nint $0x80\n.size _start, .-_start\n")
+            "jnz 1b\nmov $1, %eax\nxor %ebx, %ebx\nint $0x80\n.size _start, .-_start\n"
+        )
         run("gcc", "-m32", "-nostdlib", "-static", "old.s", "-o", "old", cwd=self.folder)
         if run(SONDE, "record", "./old", cwd=self.folder, status=None).returncode:
             self.skipTest("needs a kernel that runs 32-bit programs")
