@@ -90,7 +90,7 @@ def perf_whole_ratio(folder: pathlib.Path) -> float:
     ).output.decode(errors="replace")
     stacks = [stack for stack in script.split("\n\n") if stack.strip()]
     # A stripped program's _start has no name, but what it calls has.
-    root = re.compile(r" (_start|_dl_start_user|__libc_start_main\S*|(__)?clone3?)$", re.M)
+    root = re.compile(r" (_start|_dl_start_user|__libc_start_\S*|(__)?clone3?)$", re.M)
     return sum(bool(root.search(stack)) for stack in stacks) / len(stacks)
 
 

@@ -188,12 +188,14 @@ static void write_box(const struct svg_sink *svg, uint32_t id, uint32_t rows)
     unsigned shade = (unsigned)(XXH3_64bits(name, strlen(name)) % 256);
 
     fprintf(svg->out, "<g data-x=\"%.10f\" data-w=\"%.10f\"><title>", start, share);
-    write_text(svg->out, name, SIZE_MAX);
+    SCOPED(memory)
+    char *tip = string_format("%s (%s %s, %s)", name, count_text(box->weight).text, svg->unit,
+                              percent_text(share).text);
+    write_text(svg->out, tip, SIZE_MAX);
     fprintf(svg->out,
-            " (%s %s, %s)</title><rect x=\"%.1f\" y=\"%u\" width=\"%.1f\" height=\"%d\" "
+            "</title><rect x=\"%.1f\" y=\"%u\" width=\"%.1f\" height=\"%d\" "
             "fill=\"#%02x%02x%02x\"/><text x=\"%.1f\" y=\"%u\">",
-            count_text(box->weight).text, svg->unit, percent_text(share).text, x, y, width,
-            ROW_HEIGHT - 1, palette[0] + palette[3] * shade / 255,
+            x, y, width, ROW_HEIGHT - 1, palette[0] + palette[3] * shade / 255,
             palette[1] + palette[4] * shade / 255, palette[2] + palette[5] * shade / 255, x + 3,
             y + 12);
     write_text(svg->out, name, width > 6 ? (size_t)((width - 6) / CHARACTER_WIDTH) : 0);

@@ -1,9 +1,8 @@
 #include "pipeline/recorder.h"
 
-#include <sys/resource.h>
-
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/proc.h"
 
 #define FLUSH_INTERVAL_NS MILLISECONDS(850)
 // An epoch repeats definitions and names, so it is long, unless the file is bounded: only whole
@@ -156,10 +155,10 @@ struct error *recorder_finish(struct recorder *recorder, struct recorder_totals 
         journal_note(recorder->journal, "%s", *note);
 
     struct info *facts = &recorder->journal->facts;
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
+    // getrusage() would give the peak of whatever started sonde, if that was higher.
+    SCOPED(memory) char *peak_kib = proc_status_field(getpid(), "VmHWM");
     info_set_number(facts, "recorder.cpu_ns", clock_read_ns(CLOCK_PROCESS_CPUTIME_ID));
-    info_set_number(facts, "recorder.peak_memory_bytes", KIB(usage.ru_maxrss));
+    info_set_number(facts, "recorder.peak_memory_bytes", KIB(strtoull(peak_kib ?: "0", NULL, 10)));
     journal_flush(recorder->journal, recorder->output);
 
     *totals = (struct recorder_totals){.duration_ns = recorder->stop_ns - recorder->start_ns};

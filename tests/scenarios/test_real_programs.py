@@ -1,6 +1,7 @@
 """Debian's own programs, built with no frame pointers, give whole stacks."""
 import random
 import shutil
+import xml.etree.ElementTree
 
 from harness import AS_ORDINARY, IS_ROOT, WORKLOADS, Scenario, needs_perf, paranoia
 
@@ -19,6 +20,8 @@ class RealPrograms(Scenario):
                 modules = [row["module"] for row in profile.tables["modules"]]
                 self.assertRegex(next(name for name in modules if name != "[kernel]"), hot_module)
                 self.assertLess(self.file.stat().st_size / profile.quality["samples"], 84)
+        graph = xml.etree.ElementTree.fromstring(self.sonde("export", "svg").stdout)
+        self.assertGreater(len(graph), 10)
         return profile
 
     def test_sqlite3(self):
