@@ -4,8 +4,9 @@ import pathlib
 import tempfile
 
 import cpu
+import snapshot
 
-BENCHMARKS = {"cpu": cpu.main}
+BENCHMARKS = {"cpu": cpu.main, "snapshot": snapshot.main}
 
 
 def main() -> None:

@@ -70,6 +70,12 @@ def build(source, *flags, compiler="gcc"):
     return path
 
 
+def privileges():
+    """Prefixes for a command: as root, as an ordinary user, and as one with no perf events."""
+    levels = {"ordinary": AS_ORDINARY, "seccomp": [*AS_ORDINARY, build("no_perf.c")]}
+    return {"root": [], **levels} if IS_ROOT else levels
+
+
 def line_of(source, marker):
     lines = (PROGRAMS / source).read_text().splitlines()
     return next(number for number, line in enumerate(lines, 1) if marker in line)

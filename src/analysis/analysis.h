@@ -50,5 +50,7 @@ struct analysis {
 
 extern const struct analysis analysis_summary;
 extern const struct analysis analysis_cpu;
+extern const struct analysis analysis_wall;
+extern const struct analysis analysis_hang;
 
 void quality_note(struct quality *quality, const char *format, ...) PRINTF_LIKE(2, 3);

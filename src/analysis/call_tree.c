@@ -99,9 +99,9 @@ call_id call_tree_next(const struct call_tree *tree, call_id id, bool descend, s
     return tree->next_sibling.items[id];
 }
 
-void call_tree_by_function(const struct call_tree *tree, struct call_cost *by_function,
-                           size_t function_count)
+bool *call_tree_find_outermost(const struct call_tree *tree, size_t function_count)
 {
+    bool *outermost = NEW_ARRAY(bool, tree->calls.count);
     SCOPED(memory) uint32_t *on_path = NEW_ARRAY(uint32_t, function_count);
     SCOPED(vector) u32_vector path = {0};
     size_t depth = 0;
@@ -109,11 +109,35 @@ void call_tree_by_function(const struct call_tree *tree, struct call_cost *by_fu
         while (path.count && path.count >= depth)
             on_path[path.items[--path.count]]--;
         function_id function = call_tree_get(tree, id)->function;
-        cost_add(&by_function[function].self, tree->costs.items[id].self);
-        if (on_path[function]++ == 0)
-            cost_add(&by_function[function].total, tree->costs.items[id].total);
+        outermost[id] = on_path[function]++ == 0;
         vector_push(&path, function);
     }
+    return outermost;
+}
+
+void call_tree_by_function(const struct call_tree *tree, struct call_cost *by_function,
+                           size_t function_count)
+{
+    SCOPED(memory) bool *outermost = call_tree_find_outermost(tree, function_count);
+    for (call_id id = 1; id < tree->calls.count; id++) {
+        struct call_cost *cost = &by_function[call_tree_get(tree, id)->function];
+        cost_add(&cost->self, tree->costs.items[id].self);
+        if (outermost[id])
+            cost_add(&cost->total, tree->costs.items[id].total);
+    }
+}
+
+struct stack_step *call_tree_steps(const struct call_tree *tree,
+                                   const struct function_table *functions)
+{
+    struct stack_step *steps = NEW_ARRAY(struct stack_step, tree->calls.count);
+    for (call_id id = 1; id < tree->calls.count; id++) {
+        const struct call *call = call_tree_get(tree, id);
+        const struct function *function = function_table_get(functions, call->function);
+        steps[id] = (struct stack_step){call->parent ? &steps[call->parent] : NULL, function->label,
+                                        function->kind};
+    }
+    return steps;
 }
 
 void call_tree_invert(const struct call_tree *tree, struct call_tree *inverted)

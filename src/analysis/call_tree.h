@@ -60,6 +60,11 @@ static inline const struct call *call_tree_get(const struct call_tree *tree, cal
 
 // The call after `id` in depth-first order, or 0. `descend` false steps over its callees.
 call_id call_tree_next(const struct call_tree *tree, call_id id, bool descend, size_t *depth);
+// By call: whether none of its callers is the same function. The caller frees it.
+bool *call_tree_find_outermost(const struct call_tree *tree, size_t function_count);
+// By call: its path, for a table's cell. The caller frees it.
+struct stack_step *call_tree_steps(const struct call_tree *tree,
+                                   const struct function_table *functions);
 // Adds up by function. A recursive function's total counts each sample once.
 void call_tree_by_function(const struct call_tree *tree, struct call_cost *by_function,
                            size_t function_count);

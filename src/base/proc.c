@@ -13,6 +13,8 @@ enum {
     STAT_STATE = 3,
     STAT_PARENT = 4,
     STAT_FLAGS = 9,
+    STAT_USER = 14,
+    STAT_SYSTEM = 15,
     STAT_START = 22,
     STAT_CPU = 39
 };
@@ -44,6 +46,8 @@ bool proc_parse_stat(const char *text, struct proc_stat *stat)
     stat->exiting = (fields[STAT_FLAGS] & TASK_EXITING) || stat->state == 'Z' || stat->state == 'X';
     stat->kernel_thread = fields[STAT_FLAGS] & TASK_KERNEL_THREAD;
     stat->start_ns = fields[STAT_START] * (SECONDS(1) / (uint64_t)sysconf(_SC_CLK_TCK));
+    stat->user_ticks = fields[STAT_USER];
+    stat->system_ticks = fields[STAT_SYSTEM];
     stat->cpu = (int)fields[STAT_CPU];
     return true;
 }
@@ -74,7 +78,7 @@ char *proc_status_field(pid_t pid, const char *key)
 
 pid_t proc_inner_pid(pid_t pid)
 {
-    SCOPED(memory) char *pids = proc_status_field(pid, "NStgid");
+    SCOPED(memory) char *pids = proc_status_field(pid, "NSpid");
     if (!pids)
         return pid;
     const char *last = strrchr(pids, '\t');
@@ -93,9 +97,29 @@ static void list_numbered(const char *path, u64_vector *numbers)
     for (const struct dirent *entry; directory && (entry = readdir(directory));) {
         char *end;
         uint64_t number = strtoull(entry->d_name, &end, 10);
-        if (number && !*end)
+        if (end != entry->d_name && !*end)
             vector_push(numbers, number);
     }
+}
+
+char *proc_descriptor_target(pid_t tid, int fd)
+{
+    SCOPED(memory) char *path = string_format("/proc/%d/fd/%d", tid, fd);
+    char target[4096];
+    ssize_t size = readlink(path, target, sizeof target);
+    return size < 0 ? NULL : string_copy_part(target, (size_t)size);
+}
+
+bool proc_is_ours(void)
+{
+    char self[32] = "";
+    return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
+}
+
+void proc_list_descriptors(pid_t tid, u64_vector *fds)
+{
+    SCOPED(memory) char *path = string_format("/proc/%d/fd", tid);
+    list_numbered(path, fds);
 }
 
 void proc_list_processes(u64_vector *pids)

@@ -13,6 +13,8 @@ struct proc_stat {
     pid_t parent;
     bool exiting; // a zombie, or on its way there
     bool kernel_thread;
+    uint64_t user_ticks;
+    uint64_t system_ticks;
     uint64_t start_ns; // on CLOCK_BOOTTIME, to a clock tick
     int cpu;           // where it last ran
 };
@@ -29,12 +31,18 @@ struct proc_schedstat {
 };
 
 bool proc_read_schedstat(pid_t pid, pid_t tid, struct proc_schedstat *times);
-// The pid that the process has in its own PID namespace.
+// The id that the process or thread has in its own PID namespace.
 pid_t proc_inner_pid(pid_t pid);
 // The process that a thread belongs to, or 0.
 pid_t proc_process_of(pid_t tid);
 
+// What a descriptor is open on, as in "pipe:[123]", or NULL. The caller frees it.
+char *proc_descriptor_target(pid_t tid, int fd);
+// Whether the pids in /proc are those of our PID namespace.
+bool proc_is_ours(void);
+
 // These append.
+void proc_list_descriptors(pid_t tid, u64_vector *fds);
 void proc_list_processes(u64_vector *pids);
 void proc_list_threads(pid_t pid, u64_vector *tids);
 // Adds every descendant of the processes in `pids`, parents first, leaving out this process.

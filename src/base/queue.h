@@ -20,6 +20,7 @@ void *queue_try_pop(struct queue *queue);
 bool queue_is_full(struct queue *queue);
 void queue_close(struct queue *queue);
 
-// Starts a named thread with every signal blocked, so that signals stay with the main thread.
+// Starts a named thread with every signal but faults blocked, so that signals stay with the main
+// thread.
 MUST_USE struct error *thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                     void *argument);

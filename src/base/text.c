@@ -140,6 +140,14 @@ void text_append_shell_word(struct buffer *out, const char *word)
     vector_push(out, '\'');
 }
 
+void text_append_command(struct buffer *out, char *const *command)
+{
+    for (; *command; command++) {
+        text_append_shell_word(out, *command);
+        buffer_append_text(out, command[1] ? " " : "");
+    }
+}
+
 char *text_hex(const void *bytes, size_t size)
 {
     static const char digits[] = "0123456789abcdef";

@@ -36,6 +36,8 @@ size_t text_prefix_bytes(const char *text, size_t width);
 
 // Appends `word` so that a POSIX shell reads it back unchanged.
 void text_append_shell_word(struct buffer *out, const char *word);
+// The same for the words of a command, which end with NULL.
+void text_append_command(struct buffer *out, char *const *command);
 // Lower-case hex. The caller frees it.
 char *text_hex(const void *bytes, size_t size);
 // Whether `text` equals `pattern` or matches it as a shell glob. Names such as `operator[]` and

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "capture/cgroup.h"
 
 void machine_online_cpus(u64_vector *cpus)
 {
@@ -33,49 +34,6 @@ static char *cpu_model(void)
     return text_field(text, "model name");
 }
 
-// The first limit on the way from the process's group up to the root.
-static char *find_limit(const char *mount, const char *group, const char *file)
-{
-    SCOPED(memory) char *path = string_copy(group);
-    for (char *slash = path + strlen(path); slash; slash = strrchr(path, '/')) {
-        *slash = 0;
-        SCOPED(memory) char *limit = file_text("%s%s/%s", mount, path, file);
-        // Version 1 writes "no limit" as -1 or as a number near 2^63.
-        if (limit && !text_starts_with(limit, "max") && limit[0] != '-' && strlen(limit) < 19)
-            return MOVE(limit);
-    }
-    return NULL;
-}
-
-static void describe_cgroup(struct info *info, pid_t pid)
-{
-    SCOPED(memory) char *groups = file_text("/proc/%d/cgroup", pid);
-    char *rest = groups;
-    // Each line is "ID:CONTROLLERS:PATH", with no controllers in version 2.
-    for (char *line; (line = text_next_line(&rest));) {
-        const char *controllers = strchr(line, ':');
-        const char *group = controllers ? strchr(controllers + 1, ':') : NULL;
-        if (!group++)
-            continue;
-        if (text_starts_with(controllers, "::")) {
-            set_if_known(info, "cgroup.cpu_max", find_limit("/sys/fs/cgroup", group, "cpu.max"));
-            set_if_known(info, "cgroup.memory_max",
-                         find_limit("/sys/fs/cgroup", group, "memory.max"));
-        } else if (text_starts_with(controllers, ":memory:")) {
-            set_if_known(info, "cgroup.memory_max",
-                         find_limit("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
-        } else if (text_starts_with(controllers, ":cpu:") ||
-                   text_starts_with(controllers, ":cpu,")) {
-            SCOPED(memory)
-            char *quota = find_limit("/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us");
-            SCOPED(memory)
-            char *period = find_limit("/sys/fs/cgroup/cpu", group, "cpu.cfs_period_us");
-            if (quota && period)
-                info_format(info, "cgroup.cpu_max", "%s %s", quota, period);
-        }
-    }
-}
-
 void machine_describe(struct info *info, pid_t pid)
 {
     struct utsname system;
@@ -94,5 +52,7 @@ void machine_describe(struct info *info, pid_t pid)
                  file_text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"));
     set_if_known(info, "machine.clock_source",
                  file_text("/sys/devices/system/clocksource/clocksource0/current_clocksource"));
-    describe_cgroup(info, pid);
+    SCOPED(cgroup_limits) struct cgroup_limits limits = cgroup_limits_of(pid);
+    set_if_known(info, "cgroup.cpu_max", MOVE(limits.cpu_max));
+    set_if_known(info, "cgroup.memory_max", MOVE(limits.memory_max));
 }

@@ -16,8 +16,10 @@ struct capture_settings {
     enum target_scope scope;
     u64_vector pids;
     const char *cgroup;
-    uint64_t frequency_hz;
-    text_vector events; // none means the software clock
+    uint64_t frequency_hz; // 0 lets the source choose
+    bool wall;             // also record waiting
+    bool inspect;          // at the end, record what each thread waits on; for source_poll
+    text_vector events;    // none means the software clock
 };
 
 // Facts and warnings on their way into the recording.
@@ -34,7 +36,8 @@ void journal_cleanup(struct journal *journal);
 
 // After start, the other calls may come in any order until stop.
 struct source {
-    int wake_fd; // readable when there is something to drain
+    int wake_fd;     // readable when there is something to drain
+    uint64_t due_ns; // if not 0, it must also be drained at this time
     uint64_t event_count;
     uint64_t lost_count;
     MUST_USE struct error *(*start)(struct source *source, struct writer *writer,
@@ -50,10 +53,11 @@ struct source {
 };
 
 struct source_type {
-    const char *name; // as in --NAME
     // Acquires what the source needs without starting it. Its arguments outlive the source.
     MUST_USE struct error *(*open)(const struct capture_settings *settings, struct journal *journal,
                                    struct source **result);
 };
 
+// Uses perf events, or falls back on source_poll where there are none.
 extern const struct source_type source_cpu;
+extern const struct source_type source_poll;

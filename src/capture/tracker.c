@@ -1,5 +1,7 @@
 #include "capture/tracker.h"
 
+#include <xxhash.h>
+
 #include "base/clock.h"
 #include "base/proc.h"
 #include "base/text.h"
@@ -11,6 +13,7 @@ struct tracker {
     struct task_table tasks;
     struct stack_builder *builder;
     bool missed_exits;
+    bool polls_mappings;
 };
 
 static void on_task_gone(void *context, struct task *task)
@@ -122,6 +125,37 @@ static void read_mappings(struct tracker *tracker, struct task *task, uint64_t t
     }
 }
 
+void tracker_poll_mappings(struct tracker *tracker)
+{
+    tracker->polls_mappings = true;
+}
+
+// Stacks of one round share a time, and so one reading.
+void tracker_refresh(struct tracker *tracker, struct task *task, uint64_t time_ns)
+{
+    struct process *process = task->process;
+    if (tracker->polls_mappings && time_ns > process->space_read_ns) {
+        pid_t tid;
+        SCOPED(memory) char *maps = proc_read_maps((pid_t)process->pid, &tid);
+        char *rest = maps;
+        uint64_t hash = 0;
+        for (const char *line; (line = text_next_line(&rest));) {
+            struct proc_mapping listed;
+            if (proc_parse_mapping(line, &listed) && listed.executable)
+                hash = XXH3_64bits_withSeed(line, strlen(line), hash);
+        }
+        process->space_unknown |= hash && hash != process->space_hash;
+        process->space_hash = hash;
+        process->space_read_ns = clock_now_ns();
+    }
+    read_mappings(tracker, task, time_ns);
+}
+
+const struct map *tracker_processes(const struct tracker *tracker)
+{
+    return &tracker->tasks.processes;
+}
+
 const struct map *tracker_tasks(const struct tracker *tracker)
 {
     return &tracker->tasks.tasks;
@@ -208,7 +242,7 @@ struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
                                  const struct stack_capture *capture)
 {
     if (capture->has_user)
-        read_mappings(tracker, task, capture->time_ns);
+        tracker_refresh(tracker, task, capture->time_ns);
     if (capture->is_foreign_abi)
         journal_note(tracker->journal, "%s is a 32-bit program: its stacks are not unwound.",
                      task->comm);

@@ -19,6 +19,8 @@ struct task *tracker_task(struct tracker *tracker, uint32_t pid, uint32_t tid, u
 struct task *tracker_find(const struct tracker *tracker, uint32_t tid);
 // Every listed task, by tid.
 const struct map *tracker_tasks(const struct tracker *tracker);
+// Every listed process, by pid.
+const struct map *tracker_processes(const struct tracker *tracker);
 thread_id tracker_thread_id(struct tracker *tracker, struct task *task);
 // Lists a running process with its threads and mappings.
 void tracker_adopt(struct tracker *tracker, uint32_t pid, uint64_t time_ns);
@@ -28,6 +30,10 @@ void tracker_fork(struct tracker *tracker, struct task *parent, uint32_t pid, ui
 void tracker_exec(struct tracker *tracker, struct task *task, const char *comm, uint64_t time_ns);
 void tracker_exit(struct tracker *tracker, struct task *task, uint64_t time_ns);
 void tracker_map(struct tracker *tracker, struct task *task, const struct mapped_code *code);
+// For a source that is not told of mappings: from now on, each stack looks for changes first.
+void tracker_poll_mappings(struct tracker *tracker);
+// Makes the task's mappings current.
+void tracker_refresh(struct tracker *tracker, struct task *task, uint64_t time_ns);
 // After changes were lost: every process's mappings are read again before their next use.
 void tracker_distrust(struct tracker *tracker);
 

@@ -42,6 +42,7 @@ struct flag_group {
     const char *title;
     const struct flag *flags; // ends with a NULL name
     size_t offset;            // of the group's struct in the command's arguments
+    bool abbreviates;         // its long options may be shortened, as another program's are
 };
 
 // A word that can come first among a command's operands.
@@ -76,8 +77,8 @@ struct command {
     MUST_USE struct error *(*run)(void *arguments, struct operands operands, int *status);
 };
 
-extern const struct command command_record, command_report, command_export, command_doctor,
-    command_help;
+extern const struct command command_record, command_timeout, command_snapshot, command_report,
+    command_export, command_doctor, command_help;
 // Ends with NULL.
 extern const struct command *const all_commands[];
 MUST_USE struct error *command_find(const char *name, const struct command **command);

@@ -1,8 +1,10 @@
 #include "cli/console.h"
 
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "base/child.h"
 #include "base/text.h"
 
 static const struct {
@@ -32,6 +34,34 @@ void console_say_quality(const struct quality *quality)
     console_say("%s", line);
     VECTOR_EACH(note, &quality->notes)
         console_warn(*note);
+}
+
+char *console_expand_path(const char *pattern, pid_t pid)
+{
+    if (!pattern)
+        return NULL;
+    char now[32];
+    strftime(now, sizeof now, "%Y%m%d-%H%M%S", localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    struct buffer path = {0};
+    for (const char *at = pattern; *at; at++) {
+        bool is_code = at[0] == '%' && at[1] && strchr("pt%", at[1]);
+        at += is_code;
+        if (is_code && *at == 'p')
+            buffer_format(&path, "%d", pid);
+        else if (is_code && *at == 't')
+            buffer_append_text(&path, now);
+        else
+            vector_push(&path, (uint8_t)*at);
+    }
+    return buffer_text(&path);
+}
+
+void console_set_owner(struct file_settings *file)
+{
+    SCOPED(account) struct account caller = {0};
+    file->has_owner = account_of_sudo_caller(&caller);
+    file->uid = caller.uid;
+    file->gid = caller.gid;
 }
 
 void format_choices(text_vector *choices)

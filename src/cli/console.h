@@ -2,6 +2,7 @@
 #pragma once
 
 #include "render/render.h"
+#include "store/recording_file.h"
 
 #define DEFAULT_RECORDING "recording.sonde"
 
@@ -10,6 +11,11 @@ void console_say(const char *format, ...) PRINTF_LIKE(1, 2);
 void console_warn(const char *note);
 // For formats that have no place for it.
 void console_say_quality(const struct quality *quality);
+
+// Puts the pid for %p and the local time for %t. NULL stays NULL. The caller frees the result.
+char *console_expand_path(const char *pattern, pid_t pid);
+// Under sudo, gives the file to whoever ran it.
+void console_set_owner(struct file_settings *file);
 
 void format_choices(text_vector *choices);
 // A sink on standard output. `format` is one of format_choices(), or NULL for text.

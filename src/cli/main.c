@@ -4,8 +4,9 @@
 #include "cli/console.h"
 #include "cli/help.h"
 
-const struct command *const all_commands[] = {&command_record, &command_report, &command_export,
-                                              &command_doctor, &command_help,   NULL};
+const struct command *const all_commands[] = {
+    &command_record,   &command_report, &command_export, &command_timeout,
+    &command_snapshot, &command_doctor, &command_help,   NULL};
 
 struct error *command_find(const char *name, const struct command **command)
 {

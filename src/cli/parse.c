@@ -128,7 +128,8 @@ static struct error *parse_long(struct parser *parser, char *word)
     const char *option = strsep(&value, "=");
     SCOPED(string_list) string_list known = {0};
     COMMAND_EACH_FLAG(flag, group, parser->command) {
-        if (text_equals(flag->name, option + 2))
+        if (text_equals(flag->name, option + 2) ||
+            (group->abbreviates && option[2] && text_starts_with(flag->name, option + 2)))
             return apply(parser, group, flag, value);
         vector_push(&known, string_format("--%s", flag->name));
     }

@@ -86,12 +86,9 @@ static struct error *run_record(void *parsed, struct operands operands, int *sta
 
     SCOPED(account) struct account caller = {0};
     SCOPED(account) struct account user = {0};
-    if (account_of_sudo_caller(&caller)) {
-        file->has_owner = true;
-        file->uid = caller.uid;
-        file->gid = caller.gid;
+    console_set_owner(file);
+    if (account_of_sudo_caller(&caller))
         request->account = &caller;
-    }
     if (arguments->user) {
         TRY(account_find(arguments->user, &user));
         if (geteuid() != 0 && user.uid != geteuid())
@@ -138,6 +135,8 @@ static const struct flag target_flags[] = {
 
 static const struct flag sampling_flags[] = {
     {"cpu", 0, FLAG_SWITCH, AT(cpu), NULL, "sample running threads (the default)"},
+    {"wall", 0, FLAG_SWITCH, AT(request.recorder.capture.wall), NULL,
+     "also record where threads wait, for `sonde report wall`"},
     {"frequency", 'F', FLAG_COUNT, AT(request.recorder.capture.frequency_hz), "HZ",
      "samples for each second of CPU time (default 999)", .positive = true},
     {"event", 'e', FLAG_WORDS, AT(request.recorder.capture.events), "EVENT",
@@ -181,7 +180,6 @@ const struct command command_record = {
     .failure_status = EXIT_SONDE_FAILED,
     .arguments_size = sizeof(struct record_arguments),
     .defaults =
-        &(const struct record_arguments){
-            .request.recorder = {.capture.frequency_hz = 999, .file.path = DEFAULT_RECORDING}},
+        &(const struct record_arguments){.request.recorder = {.file.path = DEFAULT_RECORDING}},
     .run = run_record,
 };

@@ -46,6 +46,7 @@ static struct error *run_report(void *parsed, struct operands operands, int *sta
     if (is_csv && request->tables.count > 1)
         return error_new("CSV holds one table; name only one with --table");
     request->first_table_only = is_csv;
+    request->for_people = text_equals(arguments->format, "text");
     if (request->options.min_tree_ratio < 0)
         request->options.min_tree_ratio =
             text_equals(arguments->format, "text") ? TEXT_TREE_RATIO : 0;

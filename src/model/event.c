@@ -29,6 +29,25 @@ static const struct field mapping_fields[] = {
     {"module", FIELD_MODULE},  {"existing", FIELD_UNSIGNED},
 };
 
+static const struct field thread_time_fields[] = {
+    {"span_ns", FIELD_UNSIGNED},      {"running_ns", FIELD_UNSIGNED},
+    {"runnable_ns", FIELD_UNSIGNED},  {"blocked_ns", FIELD_UNSIGNED},
+    {"throttled_ns", FIELD_UNSIGNED},
+};
+
+static const struct field wait_fields[] = {
+    {"span_ns", FIELD_UNSIGNED},
+    {"stack", FIELD_STACK},
+    {"ending", FIELD_UNSIGNED},
+};
+
+static const struct field thread_status_fields[] = {
+    {"stack", FIELD_STACK},     {"ending", FIELD_UNSIGNED}, {"kind", FIELD_UNSIGNED},
+    {"waits_on", FIELD_STRING}, {"closed", FIELD_UNSIGNED},
+};
+
+static const struct field waits_for_fields[] = {{"holder", FIELD_THREAD}};
+
 // The array size is negative, which does not compile, unless the fields match the struct.
 #define SCHEMA(kind, name)                                                           \
     [kind] = {#name, kind,                                                           \
@@ -46,6 +65,10 @@ static const struct schema schemas[EVENT_KIND_COUNT] = {
     [EVENT_THREAD_END] = {"thread_end", EVENT_THREAD_END, 0, NULL},
     [EVENT_EXEC] = {"exec", EVENT_EXEC, 0, NULL},
     SCHEMA(EVENT_MAPPING, mapping),
+    SCHEMA(EVENT_THREAD_TIME, thread_time),
+    SCHEMA(EVENT_WAIT, wait),
+    SCHEMA(EVENT_THREAD_STATUS, thread_status),
+    SCHEMA(EVENT_WAITS_FOR, waits_for),
 };
 
 const struct schema *schema_of(enum event_kind kind)

@@ -34,6 +34,10 @@ enum event_kind {
     EVENT_THREAD_END,
     EVENT_EXEC,
     EVENT_MAPPING,
+    EVENT_THREAD_TIME,
+    EVENT_WAIT,
+    EVENT_THREAD_STATUS,
+    EVENT_WAITS_FOR,
     EVENT_KIND_COUNT,
 };
 
@@ -105,6 +109,55 @@ struct mapping_event {
     uint64_t existing;
 };
 
+// How the thread spent the `span_ns` before this event. What is left over is unknown.
+struct thread_time_event {
+    uint64_t span_ns;
+    uint64_t running_ns;
+    uint64_t runnable_ns;
+    uint64_t blocked_ns;
+    uint64_t throttled_ns; // the part of `runnable_ns` that is due to a cgroup's CPU quota
+};
+
+// The thread was blocked at this stack for about the `span_ns` before this event.
+struct wait_event {
+    uint64_t span_ns;
+    uint64_t stack;
+    uint64_t ending; // enum stack_ending
+};
+
+// These numbers are stored in recordings.
+enum wait_kind {
+    WAIT_NONE = 0, // it is running, or could be
+    WAIT_OTHER = 1,
+    WAIT_LOCK = 2, // a mutex, a read-write lock or a file lock
+    WAIT_JOIN = 3,
+    WAIT_WAKE_UP = 4, // a condition variable, semaphore, barrier or bare futex
+    WAIT_CHILD = 5,
+    WAIT_PIPE_FULL = 6,
+    WAIT_PIPE_EMPTY = 7,
+    WAIT_IO = 8,     // one socket, file or device
+    WAIT_POLL = 9,   // any of several descriptors
+    WAIT_SLEEP = 10, // a timer or a signal
+    WAIT_STOPPED = 11,
+    WAIT_KIND_COUNT,
+};
+
+// What a thread was doing when it was inspected.
+struct thread_status_event {
+    uint64_t stack; // 0 if it could not be read
+    uint64_t ending;
+    uint64_t kind;     // enum wait_kind
+    uint64_t waits_on; // string, as in "mutex queue_lock"
+    // 1 if only the threads of the waits_for events that follow can end the wait: it has no
+    // timeout, nobody outside can end it, and the thread did not run while it was inspected.
+    // With no such events, a wake-up can come from any thread of its process.
+    uint64_t closed;
+};
+
+struct waits_for_event {
+    uint64_t holder; // thread
+};
+
 struct event {
     uint64_t time_ns;
     const struct schema *schema;
@@ -117,6 +170,10 @@ struct event {
         const struct cpu_time_event *cpu_time;
         const struct thread_start_event *thread_start;
         const struct mapping_event *mapping;
+        const struct thread_time_event *thread_time;
+        const struct wait_event *wait;
+        const struct thread_status_event *thread_status;
+        const struct waits_for_event *waits_for;
     };
 };
 

@@ -82,7 +82,8 @@ void cell_join(struct buffer *out, enum column_type type, struct cell cell, cons
 {
     if (type == COLUMN_LIST) {
         VECTOR_EACH(item, cell.list)
-            buffer_format(out, "%s%s", item == cell.list->items ? "" : separator, *item);
+            buffer_format(out, "%s%llu", item == cell.list->items ? "" : separator,
+                          (unsigned long long)*item);
         return;
     }
     SCOPED(vector) step_vector steps = {0};

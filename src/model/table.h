@@ -16,7 +16,7 @@ enum column_type {
     COLUMN_RATIO, // 1 is everything
     COLUMN_DEPTH, // of this row in a tree; people see it as the indentation of the label
     COLUMN_STACK,
-    COLUMN_LIST, // of strings
+    COLUMN_LIST, // of ids
 };
 
 enum column_flag {
@@ -39,9 +39,11 @@ enum table_flag {
     TABLE_ON_REQUEST = 1, // made only when asked for by name
     TABLE_LISTING = 2,    // in an order of its own and read whole, so text shows every row
     TABLE_IN_SUMMARY = 4,
-    TABLE_FACTS = 8,        // names and values, which text shows without headings
-    TABLE_UNCUT = 16,       // text lets its lines run past the edge of the terminal
-    TABLE_BY_INTERVAL = 32, // made when asked for by name, or when an interval is given
+    TABLE_PROSE = 64,        // text shows only each row's label, as a paragraph
+    TABLE_FOR_SCRIPTS = 128, // in text, made only when asked for by name
+    TABLE_FACTS = 8,         // names and values, which text shows without headings
+    TABLE_UNCUT = 16,        // text lets its lines run past the edge of the terminal
+    TABLE_BY_INTERVAL = 32,  // made when asked for by name, or when an interval is given
 };
 
 enum {
@@ -77,7 +79,7 @@ struct cell {
         uint64_t number;
         double ratio;
         const struct stack_step *stack;
-        const text_vector *list;
+        const u64_vector *list;
     };
 };
 
@@ -109,7 +111,7 @@ static inline struct cell cell_stack(const struct stack_step *leaf)
     return (struct cell){.known = leaf != NULL, .stack = leaf};
 }
 
-static inline struct cell cell_list(const text_vector *list)
+static inline struct cell cell_list(const u64_vector *list)
 {
     return (struct cell){.known = true, .list = list};
 }
@@ -139,6 +141,7 @@ struct report_head {
     const char *view;
     const struct quality *quality; // NULL where the report is not about a recording
     const char *subject;           // what was recorded, in a line
+    bool tables_lead;              // text shows the subject and the quality last
 };
 
 // Calls come in this order: open, then for each table begin, rows and end, then close.

@@ -55,6 +55,9 @@ static void check_perf(check_list *checks)
     struct perf_access access = perf_access_probe();
     add_perf_check(checks, "CPU sampling", access.user, NEED_USER,
                    "your own programs, launched or with -p");
+    if (access.user)
+        add_check(checks, "fallback sampling", true,
+                  "threads are stopped briefly with ptrace instead", NULL);
     add_perf_check(checks, "kernel stacks", access.kernel, NEED_KERNEL,
                    "time in the kernel is sampled too");
     add_perf_check(checks, "whole machine", access.machine, NEED_MACHINE, "-a and --cgroup work");

@@ -33,14 +33,6 @@ static void session_cleanup(struct session *session)
     journal_cleanup(&session->journal);
 }
 
-static void describe_command(struct buffer *text, char *const *command)
-{
-    for (; *command; command++) {
-        text_append_shell_word(text, *command);
-        buffer_append_text(text, command[1] ? " " : "");
-    }
-}
-
 static void describe(struct session *session)
 {
     static const char *const scopes[] = {"command", "processes", "cgroup", "machine"};
@@ -48,12 +40,11 @@ static void describe(struct session *session)
     const struct recorder_settings *settings = &request->recorder;
     const struct capture_settings *capture = &settings->capture;
     struct info *facts = &session->journal.facts;
-    info_set(facts, "sonde.version", SONDE_VERSION);
     info_set(facts, "scope", scopes[capture->scope]);
 
     SCOPED(buffer) struct buffer subject = {0};
     if (capture->scope == SCOPE_LAUNCHED)
-        describe_command(&subject, request->command);
+        text_append_command(&subject, request->command);
     else if (capture->scope == SCOPE_CGROUP)
         buffer_format(&subject, "cgroup %s", capture->cgroup);
     else if (capture->scope == SCOPE_MACHINE)
@@ -65,10 +56,6 @@ static void describe(struct session *session)
     }
     info_set(facts, "command", buffer_text(&subject));
 
-    SCOPED(buffer) struct buffer sources = {0};
-    for (size_t i = 0; i < MAX_SOURCES && settings->sources[i]; i++)
-        buffer_format(&sources, "%s%s", i ? "," : "", settings->sources[i]->name);
-    info_set(facts, "sources", buffer_text(&sources));
     if (settings->file.keep_last_ns)
         info_set_number(facts, "keep_last_ns", settings->file.keep_last_ns);
     if (settings->file.max_bytes)

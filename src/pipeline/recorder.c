@@ -58,6 +58,10 @@ struct error *recorder_start(struct recorder *recorder)
 {
     recorder->start_ns = recorder->flushed_ns = recorder->epoch_ns = clock_now_ns();
     struct info *facts = &recorder->journal->facts;
+    const struct capture_settings *capture = &recorder->settings->capture;
+    info_format(facts, "sonde.version", SONDE_VERSION);
+    info_format(facts, "sources", "cpu%s%s", capture->wall ? ",wall" : "",
+                capture->inspect ? ",hang" : "");
     info_set(facts, "clock", "monotonic");
     info_set_number(facts, "start_ns", recorder->start_ns);
     info_set_number(facts, "start_unix_ns", clock_read_ns(CLOCK_REALTIME));
@@ -115,6 +119,8 @@ struct error *recorder_run(struct recorder *recorder, int extra_fd, uint64_t dea
         watched[i + 1] = (struct pollfd){recorder->sources[i]->wake_fd, POLLIN};
     for (uint64_t now_ns; !watched[0].revents && (now_ns = clock_now_ns()) < deadline_ns;) {
         uint64_t wake_ns = min_u64(deadline_ns, recorder->flushed_ns + FLUSH_INTERVAL_NS);
+        for (size_t i = 0; i < recorder->source_count; i++)
+            wake_ns = min_u64(wake_ns, recorder->sources[i]->due_ns ?: UINT64_MAX);
         struct timespec timeout = timespec_from_ns(excess_u64(wake_ns, now_ns));
         ppoll(watched, recorder->source_count + 1, &timeout, NULL);
         for (size_t i = 0; i < recorder->source_count; i++)

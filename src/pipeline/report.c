@@ -6,7 +6,8 @@
 #include "store/event_reader.h"
 #include "symbols/late_names.h"
 
-const struct analysis *const all_analyses[] = {&analysis_summary, &analysis_cpu, NULL};
+const struct analysis *const all_analyses[] = {&analysis_summary, &analysis_hang, &analysis_cpu,
+                                               &analysis_wall, NULL};
 
 // An event that covers a span comes at the end of it, so reading goes on past the chosen time.
 #define SPAN_ALLOWANCE_NS SECONDS(2)
@@ -54,8 +55,7 @@ static void choose_analyses(struct report *report)
     const struct analysis *asked = report->request->analysis;
     const char *sources = info_get(report->context.info, "sources");
     for (const struct analysis *const *each = all_analyses; *each; each++) {
-        bool recorded =
-            !(*each)->source || !sources || text_list_contains(sources, (*each)->source);
+        bool recorded = !(*each)->source || text_list_contains(sources ?: "cpu", (*each)->source);
         if (*each == asked || (asked == &analysis_summary && recorded))
             report->running[report->running_count++] =
                 (struct running_analysis){*each, (*each)->create(&report->context)};
@@ -68,7 +68,8 @@ static bool is_usual(const struct report *report, const struct table *table)
         return report->request->options.interval_ns != 0;
     if (report->request->analysis == &analysis_summary)
         return table->flags & TABLE_IN_SUMMARY;
-    return !(table->flags & TABLE_ON_REQUEST);
+    return !(table->flags &
+             (TABLE_ON_REQUEST | (report->request->for_people ? TABLE_FOR_SCRIPTS : 0)));
 }
 
 // With no name, chooses the usual tables.
@@ -253,8 +254,9 @@ struct error *report_write(struct report *report, struct table_sink *sink)
     char *subject =
         string_format("%s%s", info_get(report->context.info, "command") ?: "(unknown command)",
                       report->filter.tests_anything ? " (filtered)" : "");
-    table_sink_open(
-        sink, &(struct report_head){report->request->analysis->view, &report->quality, subject});
+    table_sink_open(sink,
+                    &(struct report_head){report->request->analysis->view, &report->quality,
+                                          subject, report->request->analysis == &analysis_hang});
     VECTOR_EACH(chosen, &report->tables) {
         sink->begin(sink, &chosen->maker->table);
         chosen->maker->fill(chosen->owner->state, sink);

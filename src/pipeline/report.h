@@ -17,6 +17,7 @@ struct report_request {
     const struct analysis *analysis;
     text_vector tables;    // none means the view's usual ones
     bool first_table_only; // of the usual ones
+    bool for_people;       // the sink is for text
     bool rename;           // look for better names on this machine
     struct filter_settings filter;
     struct analysis_options options;

@@ -23,7 +23,8 @@ static struct error *take_signals(struct target *target)
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
         sigaddset(&taken, SIGHUP);
     sigprocmask(SIG_BLOCK, &taken, NULL);
-    signal(SIGCHLD, SIG_DFL); // if it were ignored, exit statuses would be thrown away
+    // If it were ignored, exit statuses would be thrown away. Stops for samples are no news.
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP}, NULL);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     target->signal_fd = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
@@ -93,7 +94,7 @@ struct received_signal target_poll(struct target *target)
                                             received.ssi_code == SI_KERNEL && number != SIGHUP};
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-            if (pid == target->child.pid) {
+            if (pid == target->child.pid && !WIFSTOPPED(status)) {
                 target->child_ended = true;
                 target->child_status = status;
             }

@@ -50,6 +50,10 @@ static void write_cell(FILE *out, enum column_type type, struct cell cell)
 static void csv_begin(struct table_sink *sink, const struct table *table)
 {
     struct csv_sink *csv = (struct csv_sink *)sink;
+    // Only the first table is written.
+    csv->rows = UINT64_MAX;
+    if (csv->table)
+        return;
     csv->table = table;
     csv->rows = 0;
     for (const struct column *column = table->columns; column->name; column++)
@@ -59,7 +63,7 @@ static void csv_begin(struct table_sink *sink, const struct table *table)
 static bool csv_row(struct table_sink *sink, const struct cell *cells)
 {
     struct csv_sink *csv = (struct csv_sink *)sink;
-    if (csv->settings.limit && csv->rows++ >= csv->settings.limit)
+    if (csv->rows == UINT64_MAX || (csv->settings.limit && csv->rows++ >= csv->settings.limit))
         return false;
     for (const struct column *column = csv->table->columns; column->name; column++, cells++) {
         if (cells->known)

@@ -108,7 +108,7 @@ static void write_cell(struct json_sink *json, enum column_type type, struct cel
     } else if (type == COLUMN_LIST) {
         yajl_gen_array_open(json->generator);
         VECTOR_EACH(item, cell.list)
-            write_text(json, *item);
+            write_count(json, *item);
         yajl_gen_array_close(json->generator);
     } else {
         write_count(json, cell.number);

@@ -22,6 +22,7 @@ struct text_sink {
     struct render_settings settings;
     const struct quality *quality;
     bool wrote_anything;
+    char *closing_line;
 
     const struct table *table;
     size_t column_count;
@@ -42,6 +43,12 @@ static void text_open(struct table_sink *sink, const struct report_head *head)
 {
     struct text_sink *text = (struct text_sink *)sink;
     const struct quality *quality = text->quality = head->quality;
+    if (head->tables_lead) {
+        text->closing_line = string_format(
+            "%s: %s threads, %s whole stacks", head->subject, count_text(quality->samples).text,
+            percent_text(quality->samples ? quality->whole_stack_ratio : 0).text);
+        return;
+    }
     if (head->subject) {
         write_styled(text, BOLD, head->subject);
         fputc('\n', text->settings.out);
@@ -218,8 +225,26 @@ static void write_group_heading(const struct text_sink *text, char *const *row, 
         differs |= before && (!before[i] || !text_equals(row[i], before[i]));
         buffer_format(&line, "  %s", row[i]);
     }
+    if (differs && line.count && before)
+        fputc('\n', text->settings.out);
     if (differs && line.count)
         write_line(text, BOLD, &line);
+}
+
+static void write_paragraph(const struct text_sink *text, const char *lead, const char *words)
+{
+    size_t room = text->settings.width
+                      ? min_u64(max_u64(text->settings.width, 40), NOTE_WIDTH) - strlen(lead)
+                      : SIZE_MAX;
+    for (; *words; lead = *lead ? "      " : "") {
+        size_t size = text_prefix_bytes(words, room);
+        const char *space = words[size] ? memrchr(words, ' ', size) : NULL;
+        SCOPED(memory) char *part = string_copy_part(words, space ? (size_t)(space - words) : size);
+        write_styled(text, YELLOW, lead);
+        write_styled(text, "", part);
+        fputc('\n', text->settings.out);
+        words += strlen(part) + (space != NULL);
+    }
 }
 
 static void write_table(struct text_sink *text)
@@ -229,7 +254,8 @@ static void write_table(struct text_sink *text)
     SCOPED(buffer) struct buffer line = {0};
     fputs(text->wrote_anything ? "\n" : "", text->settings.out);
     text->wrote_anything = true;
-    if (!(text->table->flags & TABLE_FACTS)) {
+    bool is_prose = text->table->flags & TABLE_PROSE;
+    if (!(text->table->flags & TABLE_FACTS) && !is_prose) {
         buffer_append_text(&line, text->table->title);
         write_line(text, BOLD, &line);
         for (size_t i = 0; i < count; i++)
@@ -238,6 +264,11 @@ static void write_table(struct text_sink *text)
     }
     for (size_t at = 0; at < text->cells.count; at += text->column_count) {
         char *const *row = text->cells.items + at;
+        if (is_prose) {
+            write_paragraph(text, at ? "also: " : "",
+                            row[table_find_flag(text->table, COLUMN_LABEL)] ?: "");
+            continue;
+        }
         write_group_heading(text, row, at ? row - text->column_count : NULL);
         for (size_t i = 0; i < count; i++)
             append_padded(&line, row[shown[i].index] ?: "", &shown[i], i + 1 == count);
@@ -258,37 +289,27 @@ static void text_end(struct table_sink *sink)
     string_list_cleanup(&text->cells);
 }
 
-static void write_note(const struct text_sink *text, const char *note)
-{
-    const char *lead = "note: ";
-    size_t room = text->settings.width
-                      ? min_u64(max_u64(text->settings.width, 40), NOTE_WIDTH) - strlen(lead)
-                      : SIZE_MAX;
-    for (; *note; lead = "      ") {
-        size_t size = text_prefix_bytes(note, room);
-        const char *space = note[size] ? memrchr(note, ' ', size) : NULL;
-        SCOPED(memory) char *part = string_copy_part(note, space ? (size_t)(space - note) : size);
-        write_styled(text, YELLOW, lead);
-        write_styled(text, "", part);
-        fputc('\n', text->settings.out);
-        note += strlen(part) + (space != NULL);
-    }
-}
-
 static struct error *text_close(struct table_sink *sink)
 {
     const struct text_sink *text = (struct text_sink *)sink;
+    if (text->closing_line) {
+        fputc('\n', text->settings.out);
+        write_styled(text, DIM, text->closing_line);
+        fputc('\n', text->settings.out);
+    }
     if (text->quality && text->quality->notes.count) {
         fputc('\n', text->settings.out);
         VECTOR_EACH(note, &text->quality->notes)
-            write_note(text, *note);
+            write_paragraph(text, "note: ", *note);
     }
     return stream_flush(text->settings.out);
 }
 
 static void text_cleanup(struct table_sink *sink)
 {
-    string_list_cleanup(&((struct text_sink *)sink)->cells);
+    struct text_sink *text = (struct text_sink *)sink;
+    string_list_cleanup(&text->cells);
+    free(text->closing_line);
 }
 
 struct table_sink *text_sink_create(struct render_settings settings)

@@ -15,9 +15,11 @@ struct process {
     uint32_t generation; // changes with each exec
     uint64_t start_ns;   // 0 if it is older than the recording
     address_space space;
-    uint32_t task_count; // with those that have ended but are still listed
-    bool space_unknown;  // it has yet to be read, or changes to it were lost
-    bool in_exec;        // it has not yet been seen in its new program
+    uint64_t space_hash;    // where mappings are polled: of those last read
+    uint64_t space_read_ns; // and when
+    uint32_t task_count;    // with those that have ended but are still listed
+    bool space_unknown;     // it has yet to be read, or changes to it were lost
+    bool in_exec;           // it has not yet been seen in its new program
 };
 
 struct task {

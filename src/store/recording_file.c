@@ -115,6 +115,11 @@ static struct error *draft_copy(struct draft *to, const struct draft *from, uint
 static struct error *open_destination(struct recording_file *file)
 {
     const char *path = file->settings.path;
+    if (file->settings.fd) {
+        file->regular = true;
+        file->draft.fd = fcntl(file->settings.fd, F_DUPFD_CLOEXEC, 0);
+        return draft_write_header(&file->draft);
+    }
     struct stat status;
     bool exists = stat(path, &status) == 0;
     if (!exists && (errno != ENOENT || !*path))
@@ -258,6 +263,16 @@ struct error *recording_file_finish(struct recording_file *file)
     if (close(fd_move(&file->draft.fd)) < 0)
         return error_from_errno("%s: close", file->settings.path);
     return NULL;
+}
+
+struct error *recording_file_save(const struct file_settings *settings, int fd)
+{
+    SCOPED(recording_file) struct recording_file *file = NULL;
+    TRY(recording_file_create(settings, &file));
+    const struct draft source = {.fd = fd, .bytes = (uint64_t)lseek(fd, 0, SEEK_END)};
+    TRY_IN(draft_copy(&file->draft, &source, 0), "%s", settings->path);
+    TRY(recording_file_finish(file));
+    return recording_file_publish(file);
 }
 
 uint64_t recording_file_bytes(const struct recording_file *file)

@@ -11,6 +11,7 @@
 
 struct file_settings {
     const char *path;
+    int fd;         // if not 0, an empty file to write to; `path` then only names it in errors
     bool has_owner; // if not, the file belongs to this process's user
     uid_t uid;
     gid_t gid;
@@ -34,5 +35,8 @@ MUST_USE struct error *recording_file_append(struct recording_file *file, struct
 // Writes what there is so far as a finished recording at `path`.
 MUST_USE struct error *recording_file_copy(struct recording_file *file, const char *path);
 MUST_USE struct error *recording_file_finish(struct recording_file *file);
+
+// Copies the recording in `fd` to where `settings` says.
+MUST_USE struct error *recording_file_save(const struct file_settings *settings, int fd);
 
 uint64_t recording_file_bytes(const struct recording_file *file);

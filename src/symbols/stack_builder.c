@@ -176,6 +176,8 @@ static enum stack_ending unwind(struct stack_builder *builder, const struct stac
     }
     struct frame_state frame = {.registers = capture->registers, .interrupted = true};
     enum walk_end end = walker_walk(&builder->walker, &capture->memory, &frame, trace);
+    if (end == WALK_PAST_COPY && capture->is_still)
+        return STACK_CUT_DEPTH;
     if (end == WALK_PAST_COPY) {
         struct join_request request = {
             .thread = task->generation,

@@ -17,6 +17,7 @@ struct stack_capture {
     size_t kernel_count;
     bool has_user;       // false for kernel threads, and late in an exit
     bool is_foreign_abi; // such as 32-bit code; only its pc is of use
+    bool is_still; // the thread is not running, so its caller can copy more instead of joining
     struct registers registers;
     struct stack_memory memory;
 };

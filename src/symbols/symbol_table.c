@@ -38,7 +38,8 @@ static void add_symbols(struct symbol_table *table, Elf *elf, const GElf_Shdr *h
     for (int i = 1; gelf_getsym(data, i, &symbol); i++) {
         unsigned type = GELF_ST_TYPE(symbol.st_info);
         if (symbol.st_shndx == SHN_UNDEF ||
-            (type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE && type != STT_FILE))
+            (type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE && type != STT_FILE &&
+             !(type == STT_OBJECT && table->with_variables)))
             continue;
         const char *name = elf_strptr(elf, header->sh_link, symbol.st_name);
         if (type == STT_FILE)

@@ -16,6 +16,7 @@ struct symbol {
 };
 
 struct symbol_table {
+    bool with_variables; // set it before adding
     VECTOR(struct symbol) symbols;
     struct string_pool made_names;
     struct map name_counts; // by hash; filled on first use

@@ -10,6 +10,7 @@ enum {
     MAX_CACHED_FACTS = 1 << 18,
     ENTRY_CODE_BYTES = 96, // enough for the _start of glibc, musl and their dynamic linkers
     STARTUP_FRAME_WORDS = 32,
+    PUSHED_ARGUMENT_BYTES = 64,
     MAX_GUESSED_FRAME_BYTES = 1 << 20,
 };
 
@@ -20,6 +21,9 @@ struct facts {
     bool is_signal_return;
     bool has_rule; // `rule` has been looked for
     struct unwind_rule rule;
+    int32_t call_distance;  // from the address to what a direct call before it calls, or 0
+    uint64_t function;      // with the rule: the link-time start of its unwind entry, or 0
+    struct frame_size size; // of that function
 };
 
 struct fact_key {
@@ -135,7 +139,9 @@ static struct facts read_facts(struct code_reader *reader, uint64_t pc)
     static const char sigreturn[] = "\x48\xc7\xc0\x0f\0\0\0\x0f\x05"; // mov $15, %rax; syscall
     const struct unwind_table *table = (const struct unwind_table *)reader->code->module;
     struct surroundings code = read_surroundings(reader, pc);
+    struct cursor call = cursor_over(code.before + sizeof code.before - 5, 5);
     return (struct facts){
+        .call_distance = cursor_u8(&call) == 0xe8 ? (int32_t)cursor_u32(&call) : 0,
         .follows_call = ends_with_call(&code),
         .is_outermost = table && is_outermost(table, pc - reader->code->bias, &code),
         .is_signal_return = memcmp(code.after, sigreturn, sizeof sigreturn - 1) == 0,
@@ -161,6 +167,12 @@ static struct facts find_facts(struct guesser *guesser, const struct code_range 
     facts.has_rule = with_rule;
     if (with_rule)
         facts.rule = rule_infer(&reader, pc, !frame->interrupted);
+    struct cfi_entry entry;
+    if (with_rule && code->module &&
+        unwind_module_find(code->module, frame_state_address(frame) - code->bias, &entry)) {
+        facts.function = entry.start;
+        facts.size = frame_size_infer(&reader, entry.start + code->bias, entry.end + code->bias);
+    }
     vector_extend(&cache->facts, (size_t)id + 1);
     cache->facts.items[id] = facts;
     return facts;
@@ -228,6 +240,36 @@ static struct unwind_rule frame_of_words(int32_t words)
     return (struct unwind_rule){8 * words, 0, -8, RULE_FROM_SP};
 }
 
+// /proc gives only the stack pointer and pc of a blocked thread. A function whose frame is found
+// from the frame pointer has it at a distance that its prologue shows, give or take pushed
+// arguments. If the distance varies, only a return address from a call to this very function will
+// do.
+static enum step_result step_without_fp(struct guesser *guesser, const struct walker *walker,
+                                        const struct code_range *code, struct facts facts,
+                                        const struct stack_memory *memory,
+                                        struct frame_state *frame)
+{
+    uint64_t lowest = frame->registers.values[REGISTER_SP] + facts.size.bytes;
+    for (uint64_t fp = lowest; fp - lowest < MAX_GUESSED_FRAME_BYTES; fp += 8) {
+        struct frame_state caller = *frame;
+        struct code_range home;
+        register_set(&caller.registers, REGISTER_FP, fp);
+        if (unwind_rule_step(FRAME_POINTER_RULE, memory, &caller) != STEP_DONE)
+            return step_past_copy(frame, fp + 8);
+        if (!walker->find_code(walker->context, frame_state_address(&caller), &home))
+            continue;
+        struct facts landing = find_facts(guesser, &home, &caller, false);
+        uint64_t called = caller.registers.values[REGISTER_PC] + (uint64_t)landing.call_distance;
+        bool in_place = facts.size.is_fixed && fp - lowest <= PUSHED_ARGUMENT_BYTES &&
+                        (landing.follows_call || landing.is_signal_return);
+        if (in_place || (landing.call_distance && called == facts.function + code->bias)) {
+            *frame = caller;
+            return STEP_DONE;
+        }
+    }
+    return STEP_FAILED;
+}
+
 enum step_result guesser_step(struct guesser *guesser, pid_t pid, pid_t tid,
                               const struct walker *walker, const struct code_range *code,
                               const struct stack_memory *memory, struct frame_state *frame)
@@ -239,6 +281,9 @@ enum step_result guesser_step(struct guesser *guesser, pid_t pid, pid_t tid,
         return step_through_signal(memory, frame);
     if (facts.is_outermost)
         return STEP_ROOT;
+    if (facts.function && facts.rule.kind != RULE_FROM_SP &&
+        !register_is_known(&frame->registers, REGISTER_FP))
+        return step_without_fp(guesser, walker, code, facts, memory, frame);
 
     enum step_result result = STEP_FAILED;
     if (facts.rule.kind != RULE_NONE)

@@ -5,6 +5,14 @@
 
 #include "unwind/code_reader.h"
 
+// For a function that keeps a frame pointer: how far below it the prologue puts the stack pointer.
+struct frame_size {
+    uint32_t bytes; // at least this; 0 in a build without Zydis
+    bool is_fixed;  // nothing in the function moves it by an amount that is computed
+};
+
+struct frame_size frame_size_infer(struct code_reader *reader, uint64_t start, uint64_t end);
+
 // `after_call` says that `pc` is a return address. Gives RULE_NONE where no path to a return is
 // found within 2,000 instructions, and always in a build without Zydis.
 struct unwind_rule rule_infer(struct code_reader *reader, uint64_t pc, bool after_call);

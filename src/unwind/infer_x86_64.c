@@ -212,10 +212,49 @@ static bool follow(struct path path, const struct instruction *instruction, path
     }
 }
 
-struct unwind_rule rule_infer(struct code_reader *reader, uint64_t pc, bool after_call)
+static bool decode(struct code_reader *reader, uint64_t address, struct instruction *instruction)
 {
     ZydisDecoder decoder;
     ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    struct cursor bytes = code_read(reader, address, ZYDIS_MAX_INSTRUCTION_LENGTH);
+    return cursor_left(&bytes) &&
+           ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes.at, cursor_left(&bytes),
+                                               &instruction->decoded, instruction->operands));
+}
+
+struct frame_size frame_size_infer(struct code_reader *reader, uint64_t start, uint64_t end)
+{
+    struct frame_size size = {.is_fixed = true};
+    struct path path = {.sp = {RULE_FROM_SP, 0}};
+    bool in_prologue = true;
+    struct instruction instruction;
+    for (uint64_t at = start; at < end; at += instruction.decoded.length) {
+        if (at - start > KIB(64) || !decode(reader, at, &instruction))
+            return (struct frame_size){size.bytes};
+        const ZydisDecodedOperand *operands = instruction.operands;
+        ZydisMnemonic mnemonic = instruction.decoded.mnemonic;
+        if (is_register(&operands[0], ZYDIS_REGISTER_RSP) &&
+            (mnemonic == ZYDIS_MNEMONIC_AND ||
+             ((mnemonic == ZYDIS_MNEMONIC_SUB || mnemonic == ZYDIS_MNEMONIC_MOV) &&
+              operands[1].type != ZYDIS_OPERAND_TYPE_IMMEDIATE &&
+              !is_register(&operands[1], ZYDIS_REGISTER_RBP))))
+            size.is_fixed = false;
+        bool framed = path.sp.base && path.fp.base == path.sp.base;
+        ZydisInstructionCategory category = instruction.decoded.meta.category;
+        in_prologue &= category != ZYDIS_CATEGORY_CALL && category != ZYDIS_CATEGORY_RET &&
+                       category != ZYDIS_CATEGORY_POP &&
+                       !(framed && category == ZYDIS_CATEGORY_UNCOND_BR);
+        if (in_prologue)
+            apply_data_instruction(&path, &instruction);
+        if (in_prologue && path.sp.base && path.fp.base == path.sp.base &&
+            path.fp.offset > path.sp.offset)
+            size.bytes = (uint32_t)max_u64(size.bytes, (uint64_t)(path.fp.offset - path.sp.offset));
+    }
+    return size;
+}
+
+struct unwind_rule rule_infer(struct code_reader *reader, uint64_t pc, bool after_call)
+{
     SCOPED(vector) path_vector sure = {0};
     SCOPED(vector) path_vector others = {0};
     SCOPED(map) struct map visited = {0};
@@ -228,12 +267,10 @@ struct unwind_rule rule_infer(struct code_reader *reader, uint64_t pc, bool afte
 
     while ((sure.count || others.count) && visited.count < MAX_INSTRUCTIONS) {
         struct path path = sure.count ? sure.items[--sure.count] : others.items[--others.count];
-        struct cursor bytes = code_read(reader, path.address, ZYDIS_MAX_INSTRUCTION_LENGTH);
         struct instruction instruction;
-        if (!cursor_left(&bytes) || map_put(&visited, path.address)->number++ ||
-            !ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, bytes.at, cursor_left(&bytes),
-                                                 &instruction.decoded, instruction.operands)) ||
-            has_left_function(&path, &instruction) || !follow(path, &instruction, &sure, &others))
+        if (path.address == UINT64_MAX || map_put(&visited, path.address)->number++ ||
+            !decode(reader, path.address, &instruction) || has_left_function(&path, &instruction) ||
+            !follow(path, &instruction, &sure, &others))
             continue;
         struct unwind_rule rule = rule_at_exit(&path);
         if (rule.kind != RULE_NONE)

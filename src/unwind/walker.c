@@ -162,7 +162,7 @@ static enum step_result step(struct walk *walk)
     struct frame_state *frame = walk->frame;
     const struct frame_state callee = *frame;
     enum step_result result = step_by_information(walk);
-    if (result == STEP_FAILED) {
+    if (result == STEP_FAILED || (result == STEP_NEEDS_REGISTER && walk->general)) {
         *frame = callee;
         const struct walker *walker = walk->walker;
         result = walker->guess_step ? walker->guess_step(walker, &walk->code, walk->memory, frame)

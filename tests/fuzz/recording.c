@@ -1,4 +1,4 @@
-// The recording reader, with the cpu view behind it. Checksums would turn nearly all changes away
+// The recording reader, with the views behind it. Checksums would turn nearly all changes away
 // at the door, so input that does not start like a recording is read as edits to the contents of a
 // real one's chunks, which are then sealed again.
 #include "base/file.h"
@@ -12,9 +12,11 @@ struct open_chunk {
 
 typedef VECTOR(struct open_chunk) open_chunks;
 
-static void load_fixture(open_chunks *opened)
+static void load_fixture(open_chunks *opened, bool of_hang)
 {
-    SCOPED(fd) int fd = file_open_regular(TESTS_DIRECTORY "/fixtures/version-1.sonde");
+    SCOPED(fd)
+    int fd = file_open_regular(of_hang ? TESTS_DIRECTORY "/fixtures/hang-1.sonde"
+                                       : TESTS_DIRECTORY "/fixtures/version-1.sonde");
     SCOPED(vector) chunk_vector chunks = {0};
     chunks_scan(fd, (uint64_t)lseek(fd, 0, SEEK_END), &chunks);
     ZSTD_DCtx *zstd = ZSTD_createDCtx();
@@ -47,7 +49,7 @@ static void apply_edits(struct cursor in, struct buffer *file)
     static ZSTD_CCtx *zstd;
     zstd = zstd ?: ZSTD_createCCtx();
     SCOPED(vector) open_chunks opened = {0};
-    load_fixture(&opened);
+    load_fixture(&opened, cursor_u8(&in) & 2);
     for (int edits = 0; cursor_left(&in) && edits < 8; edits++)
         edit(&opened.items[cursor_u8(&in) % opened.count], &in);
     file_header_append(file);
@@ -68,6 +70,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (error_discard(recording_from_bytes(file.items, file.count, &recording)))
         return 0;
 
+    free(report_to_text(recording, &(struct report_request){.analysis = &analysis_hang},
+                        plain_text_sink));
+    free(report_to_text(recording, &(struct report_request){.analysis = &analysis_wall},
+                        plain_json_sink));
     struct report_request request = {.analysis = &analysis_summary};
     request.tables = (text_vector){(const char *[]){"stacks", "recording", "functions", "threads",
                                                     "lines", "intervals", "callers", "source"},

@@ -35,3 +35,23 @@ sysctl -w kernel.perf_event_mlock_kb=0
 step no_memory user "ulimit -l 0; $record -o no_memory.sonde shape 60"
 sysctl -w kernel.perf_cpu_time_max_percent=25 kernel.perf_event_max_sample_rate=100
 step slow root "$record -o slow.sonde shape 1200"
+
+sysctl -w kernel.perf_event_paranoid=3 kernel.perf_event_max_sample_rate=10000
+step fallback user "sonde record --wall -o fallback.sonde shape 3000"
+step yama_timeout user "sonde timeout 2 hangs ring 2"
+step yama_refused user "hangs ring 2 & sleep 2; sonde snapshot -p \$!; kill \$!"
+step yama_allowed user "sonde snapshot --allow hangs ring 2 & sleep 2; sonde snapshot -p \$!; kill \$!"
+
+echo 20000 100000 >/sys/fs/cgroup/service/cpu.max
+sh -c 'echo $$ >/sys/fs/cgroup/service/cgroup.procs; exec su user -c "exec /bin/shape 600000"' &
+member=$!
+sleep 2
+sysctl -w kernel.perf_event_paranoid=2 kernel.yama.ptrace_scope=0 kernel.perf_event_mlock_kb=516
+# throttled NAME USER [WRAPPER]
+throttled() {
+    step "hang_$1" "$2" "$3 sonde snapshot --sample-time 2s -p $member"
+    step "wall_$1" "$2" "$3 sonde record --wall -F 99 -d 3s -o wall_$1.sonde -p $member"
+}
+throttled root root ""
+throttled ordinary user ""
+throttled seccomp user no_perf

@@ -6,7 +6,9 @@ from machine import run_in_guest
 class Guest(Scenario):
     @classmethod
     def setUpClass(cls):
-        cls.results = run_in_guest("capture.sh", build("shape.c"), build("paths.c"))
+        cls.results = run_in_guest(
+            "capture.sh", build("shape.c"), build("paths.c"), build("hangs.c"), build("no_perf.c")
+        )
 
     def log(self, step, status=0):
         log = (self.results / f"{step}.log").read_text()
@@ -47,7 +49,7 @@ class Guest(Scenario):
         self.assertIn("is not a cgroup", self.log("not_cgroup", 125))
 
     def test_paranoid_3(self):
-        self.assertIn("kernel.perf_event_paranoid is 3", self.log("paranoid_3", 125))
+        self.assertIn("kernel.perf_event_paranoid is 3", self.log("paranoid_3"))
         self.assertIn("sudo sysctl kernel.perf_event_paranoid=2", self.log("doctor_3"))
 
     def test_paranoid_2(self):
@@ -72,3 +74,22 @@ class Guest(Scenario):
         profile = self.profile("slow")
         self.assertIn("100 Hz", profile.notes)
         self.assertAlmostEqual(profile.function("work")["total_ns"], 1.2e9, delta=0.5e9)
+
+    def test_the_fallback_at_paranoid_3(self):
+        self.assertIn("ptrace", self.log("fallback"))
+        self.assertAlmostEqual(self.profile("fallback").share("heavy"), 2 / 3, delta=0.15)
+
+    def test_hangs_under_yama(self):
+        self.assertIn("Deadlock.", self.log("yama_timeout", 124))
+        self.assertIn("Deadlock.", self.log("yama_allowed"))
+        self.assertRegex(self.log("yama_refused"), "(?s)futex.*Yama protects it")
+
+    def test_throttled_time_is_named(self):
+        for level in ("root", "ordinary", "seccomp"):
+            with self.subTest(level):
+                self.assertIn("is throttled by its", self.log(f"hang_{level}").splitlines()[0])
+                self.log(f"wall_{level}")
+                profile = Profile(self.results / f"wall_{level}.sonde", view="wall")
+                thread = profile.tables["threads"][0]
+                self.assertAlmostEqual(thread["throttled_ns"] / thread["total_ns"], 0.8, delta=0.25)
+                self.assertIn("CPU quota", profile.notes)

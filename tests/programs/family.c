@@ -1,5 +1,6 @@
 // Many short lives. "children": 500 processes of 10 ms, every fifth through an exec. "brief": 3,000
-// threads far shorter than a sample. "churn": threads come and go for a while, beside a steady one.
+// threads far shorter than a sample. "crowd": 30,000 of them. "churn": threads come and go for a
+// while, beside a steady one.
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,6 +67,8 @@ int main(int count, char **words)
         execed_work();
     else if (strcmp(mode, "brief") == 0)
         start_threads(3000, 300000);
+    else if (strcmp(mode, "crowd") == 0)
+        start_threads(30000, 1000);
     else if (strcmp(mode, "churn") == 0 && pthread_create(&steady, NULL, steady_work, NULL) == 0)
         start_threads(2000, 20000000);
     return 0;

@@ -34,6 +34,16 @@ class Fixture(Scenario):
                 recording.with_suffix(".folded").read_text().splitlines(),
             )
 
+    def test_a_stored_diagnosis(self):
+        hang = Profile(FIXTURES / "hang-1.sonde", view="hang")
+        finding = hang.tables["findings"][0]
+        self.assertEqual((finding["kind"], len(finding["tids"])), ("deadlock", 2))
+        self.assertEqual(
+            set(hang.tables["threads"][0]), {"pid", "tid", "comm", "state", "waits_on", "stack"}
+        )
+        self.assertEqual(hang.tables["threads"][0]["stack"][-1], "_start")
+        self.assertIn("Deadlock.", run(SONDE, "report", FIXTURES / "hang-1.sonde").stdout)
+
     def test_the_names_that_scripts_rely_on(self):
         report = Profile(self.file).report()
         self.assertEqual(report["view"], "cpu")

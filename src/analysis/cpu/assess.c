@@ -81,7 +81,13 @@ void cpu_profile_find_gaps(struct cpu_profile *profile)
     share_out_gap(profile, excess_u64(metered_ns, sampled_ns + lost_ns), metered_ns, totals_ns);
     double kernel = ratio(totals_ns[GAP_KERNEL], metered_ns);
     double brief = ratio(totals_ns[GAP_BRIEF], metered_ns);
-    if (!info_number(context->info, "cpu.kernel_sampled", 1) && kernel >= NOTEWORTHY_RATIO)
+    bool by_ptrace = text_equals(info_get(context->info, "cpu.method") ?: "", "ptrace");
+    if (by_ptrace && kernel >= NOTEWORTHY_RATIO)
+        quality_note(quality,
+                     "%s of the CPU time has no samples: threads are not stopped in long reads and "
+                     "writes, and brief bursts are missed.",
+                     percent_text(kernel).text);
+    else if (!info_number(context->info, "cpu.kernel_sampled", 1) && kernel >= NOTEWORTHY_RATIO)
         quality_note(
             quality,
             "%s of the CPU time has no samples, because this user may not sample the kernel. "

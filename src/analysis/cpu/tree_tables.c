@@ -68,14 +68,7 @@ static void fill_stacks(void *state, struct table_sink *sink)
 {
     struct cpu_profile *profile = state;
     const struct analysis_context *context = profile->context;
-    const struct call_tree *tree = &profile->tree;
-    SCOPED(memory) struct stack_step *steps = NEW_ARRAY(struct stack_step, tree->calls.count);
-    for (call_id id = 1; id < tree->calls.count; id++) {
-        const struct call *call = call_tree_get(tree, id);
-        const struct function *function = function_table_get(context->functions, call->function);
-        steps[id] = (struct stack_step){call->parent ? &steps[call->parent] : NULL, function->label,
-                                        function->kind};
-    }
+    SCOPED(memory) struct stack_step *steps = call_tree_steps(&profile->tree, context->functions);
     ranking_sort(&profile->paths);
     VECTOR_EACH(row, &profile->paths.rows) {
         // Time that was not sampled is drawn as the samples that it would have given.

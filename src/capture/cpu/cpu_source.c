@@ -4,9 +4,11 @@
 #include "base/clock.h"
 #include "base/proc.h"
 #include "base/units.h"
+#include "capture/access.h"
 #include "capture/cpu/cpu_meter.h"
 #include "capture/cpu/cpu_poller.h"
 #include "capture/cpu/event_set.h"
+#include "capture/cpu/ledger.h"
 #include "capture/cpu/ring_reader.h"
 
 #define CPU_TIME_INTERVAL_NS MILLISECONDS(250)
@@ -38,6 +40,7 @@ struct cpu_source {
     struct tracker *tracker;
     struct cpu_meter *meter;
     struct cpu_poller *poller; // takes over from the meter
+    struct ledger *ledger;     // only when waiting is recorded
     int64_t switch_budget;
     string_id event_names[MAX_SAMPLED_EVENTS];
     VECTOR(struct cpu_state) cpus;
@@ -62,6 +65,8 @@ static void note_overflow(struct cpu_source *cpu, enum ring_role role, uint64_t 
                           uint64_t since_ns)
 {
     emit_loss(cpu, role == RING_SAMPLES ? LOSS_SAMPLES : LOSS_RECORDS, count, since_ns);
+    if (cpu->ledger && role == RING_TASKS)
+        ledger_distrust(cpu->ledger);
     cpu->lost[role] += count;
     cpu->source.lost_count += count;
 }
@@ -80,6 +85,10 @@ static void on_sample(struct cpu_source *cpu, const struct perf_record *record, 
         .memory = sample->stack,
     };
     struct built_stack built = tracker_stack(cpu->tracker, task, &capture);
+    if (slot == SLOT_WAITS) {
+        ledger_set_stack(cpu->ledger, task, built);
+        return;
+    }
     struct sample_event event = {
         .stack = built.stack,
         .ending = built.ending,
@@ -114,18 +123,27 @@ static void check_for_escape(struct cpu_source *cpu, const struct task *task)
             stat.comm);
 }
 
+static void note_activity(struct cpu_source *cpu, uint32_t tid, enum activity activity,
+                          uint64_t time_ns)
+{
+    struct task *task = cpu->ledger ? tracker_find(cpu->tracker, tid) : NULL;
+    if (task)
+        ledger_enter(cpu->ledger, task, activity, time_ns);
+}
+
 static void on_task_record(struct cpu_source *cpu, const struct perf_record *record, uint32_t slot)
 {
     if (record->type == PERF_RECORD_FORK) {
         struct task *parent =
             tracker_task(cpu->tracker, record->parent.pid, record->parent.tid, record->time_ns);
         tracker_fork(cpu->tracker, parent, record->pid, record->tid, record->time_ns);
+        note_activity(cpu, record->tid, ACTIVITY_RUNNABLE, record->time_ns);
         cpu->switch_budget += SWITCHES_PER_FORK;
         return;
     }
     struct task *task = tracker_task(cpu->tracker, record->pid, record->tid, record->time_ns);
     bool metered = cpu->events.follows_switches;
-    if (record->type == PERF_RECORD_SAMPLE && slot >= SLOT_COUNTERS) {
+    if (record->type == PERF_RECORD_SAMPLE && slot >= SLOT_WAITS) {
         if (metered)
             cpu_meter_observe(cpu->meter, record->cpu, task->tid, record->time_ns);
         on_sample(cpu, record, task, slot);
@@ -135,6 +153,7 @@ static void on_task_record(struct cpu_source *cpu, const struct perf_record *rec
         if (metered)
             cpu_meter_observe(cpu->meter, record->cpu, task->tid, record->time_ns);
         tracker_exec(cpu->tracker, task, record->comm, record->time_ns);
+        note_activity(cpu, task->tid, ACTIVITY_RUNNING, record->time_ns);
     } else if (record->type == PERF_RECORD_COMM) {
         task_rename(task, record->comm);
     } else if (record->type == PERF_RECORD_EXIT) {
@@ -142,6 +161,8 @@ static void on_task_record(struct cpu_source *cpu, const struct perf_record *rec
             cpu_meter_leave(cpu->meter, record->cpu, task->tid, record->time_ns);
         if (cpu->settings->scope == SCOPE_LAUNCHED || cpu->settings->scope == SCOPE_PROCESSES)
             check_for_escape(cpu, task);
+        if (cpu->ledger)
+            ledger_end(cpu->ledger, task, record->time_ns);
         tracker_exit(cpu->tracker, task, record->time_ns);
     }
 }
@@ -168,7 +189,12 @@ static void on_switch(struct cpu_source *cpu, const struct perf_record *record)
         cpu_meter_leave(cpu->meter, record->cpu, record->tid, record->time_ns);
     else
         cpu_meter_enter(cpu->meter, record->cpu, record->tid, record->time_ns);
-    if (--cpu->switch_budget > 0)
+    note_activity(cpu, record->tid,
+                  !(record->misc & PERF_RECORD_MISC_SWITCH_OUT)        ? ACTIVITY_RUNNING
+                  : record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? ACTIVITY_RUNNABLE
+                                                                       : ACTIVITY_BLOCKED,
+                  record->time_ns);
+    if (cpu->ledger || --cpu->switch_budget > 0)
         return;
     event_set_stop_switches(&cpu->events);
     cpu_meter_emit(cpu->meter, cpu->time_ns);
@@ -211,6 +237,8 @@ static void emit_cpu_time(struct cpu_source *cpu, bool is_last)
         cpu_meter_emit(cpu->meter, cpu->time_ns);
     else if (is_last || cpu_poller_is_due(cpu->poller, cpu->time_ns))
         cpu_poller_emit(cpu->poller, event_set_cpu_ns(&cpu->events), cpu->time_ns);
+    if (cpu->ledger)
+        ledger_emit(cpu->ledger, cpu->time_ns);
     cpu->switch_budget = SWITCH_BUDGET;
     cpu->metered_ns = cpu->time_ns;
 }
@@ -234,7 +262,13 @@ static struct error *take_batches(struct cpu_source *cpu, size_t limit)
 
 static struct error *cpu_drain(struct source *source)
 {
-    return take_batches((struct cpu_source *)source, MAX_BATCHES_PER_DRAIN);
+    struct cpu_source *cpu = (struct cpu_source *)source;
+    TRY(take_batches(cpu, MAX_BATCHES_PER_DRAIN));
+    if (cpu->ledger && clock_now_ns() >= source->due_ns) {
+        watcher_look(ledger_watcher(cpu->ledger), cpu->time_ns);
+        source->due_ns = watcher_next_ns(ledger_watcher(cpu->ledger));
+    }
+    return NULL;
 }
 
 static void intern_event_names(struct cpu_source *cpu)
@@ -251,7 +285,11 @@ static void find_running_threads(struct cpu_source *cpu, pid_t pid)
     proc_list_threads(pid, &tids);
     VECTOR_EACH(tid, &tids) {
         struct proc_stat stat;
-        if (proc_read_stat(pid, (pid_t)*tid, &stat) && stat.state == 'R' && stat.cpu >= 0)
+        if (!proc_read_stat(pid, (pid_t)*tid, &stat) || stat.exiting)
+            continue;
+        note_activity(cpu, (uint32_t)*tid, stat.state == 'R' ? ACTIVITY_UNKNOWN : ACTIVITY_BLOCKED,
+                      cpu->start_ns);
+        if (stat.state == 'R' && stat.cpu >= 0)
             cpu_meter_enter(cpu->meter, (uint32_t)stat.cpu, (uint32_t)*tid, cpu->start_ns);
     }
 }
@@ -265,6 +303,11 @@ static struct error *cpu_start(struct source *source, struct writer *writer, str
     cpu->tracker = tracker_create(writer, cpu->stream, namer, cpu->journal);
     cpu->meter = cpu_meter_create(cpu->tracker, writer, cpu->stream);
     cpu->start_ns = cpu->time_ns = cpu->metered_ns = clock_now_ns();
+    if (settings->wall) {
+        cpu->ledger = ledger_create(cpu->tracker, writer, cpu->stream, cpu->journal,
+                                    cpu->events.samples_switches);
+        source->due_ns = cpu->start_ns + MILLISECONDS(4);
+    }
     cpu->switch_budget = SWITCH_BUDGET;
     intern_event_names(cpu);
     TRY(ring_reader_start(&cpu->events.rings, cpu->events.layout, &cpu->reader));
@@ -290,6 +333,8 @@ static void cpu_settle(struct source *source)
     if (!cpu->tracker)
         return;
     emit_cpu_time(cpu, false);
+    if (cpu->ledger)
+        watcher_settle(ledger_watcher(cpu->ledger));
     tracker_tidy(cpu->tracker, cpu->time_ns);
 }
 
@@ -299,6 +344,8 @@ static void cpu_checkpoint(struct source *source)
     intern_event_names(cpu);
     tracker_checkpoint(cpu->tracker, cpu->time_ns);
     map_cleanup(&cpu->owners);
+    if (cpu->ledger)
+        ledger_checkpoint(cpu->ledger);
 }
 
 static struct error *cpu_stop(struct source *source)
@@ -319,6 +366,8 @@ static struct error *cpu_stop(struct source *source)
              number++)
             cpu_meter_forget(cpu->meter, number);
     }
+    if (cpu->ledger)
+        watcher_settle(ledger_watcher(cpu->ledger));
     emit_cpu_time(cpu, true);
     tracker_destroy(MOVE(cpu->tracker));
     return NULL;
@@ -333,6 +382,8 @@ static void cpu_destroy(struct source *source)
         cpu_meter_destroy(cpu->meter);
     if (cpu->poller)
         cpu_poller_destroy(cpu->poller);
+    if (cpu->ledger)
+        ledger_destroy(cpu->ledger);
     if (cpu->tracker)
         tracker_destroy(cpu->tracker);
     event_set_cleanup(&cpu->events);
@@ -357,6 +408,22 @@ static void describe(const struct event_set *events, struct info *facts)
 static struct error *cpu_open(const struct capture_settings *settings, struct journal *journal,
                               struct source **result)
 {
+    int refused = perf_access_probe().user;
+    if (refused && (settings->scope == SCOPE_LAUNCHED || settings->scope == SCOPE_PROCESSES)) {
+        SCOPED(error)
+        struct error *why =
+            refusal_error("There are no perf events", perf_refusal(NEED_USER, refused));
+        VECTOR_EACH(event, &settings->events) {
+            if (!sampled_event_is_clock(*event))
+                journal_note(journal, "Without perf events, time is sampled in place of %s.",
+                             *event);
+        }
+        journal_note(
+            journal,
+            "Sampling by brief ptrace stops, which is slower and misses brief threads. %s.",
+            why->message);
+        return source_poll.open(settings, journal, result);
+    }
     struct cpu_source *cpu = NEW(struct cpu_source);
     cpu->source = (struct source){
         .start = cpu_start,
@@ -383,4 +450,4 @@ static struct error *cpu_open(const struct capture_settings *settings, struct jo
     return NULL;
 }
 
-const struct source_type source_cpu = {.name = "cpu", .open = cpu_open};
+const struct source_type source_cpu = {.open = cpu_open};

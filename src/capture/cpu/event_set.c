@@ -16,7 +16,9 @@
 #define READ_LOST_COUNT BIT(4)
 // The software clock's timer goes no faster.
 enum {
+    DEFAULT_FREQUENCY_HZ = 999,
     MAX_FREQUENCY_HZ = 100000,
+    SWITCH_RATE_HZ = 3000, // what rings are sized for
     MAX_ATTACH_PASSES = 8
 };
 
@@ -88,11 +90,16 @@ static struct error *plan(struct event_set *set, const struct capture_settings *
             set->clock_slot = SLOT_COUNTERS + (uint32_t)i;
     }
     set->follows_switches = set->clock_slot != 0;
+    set->samples_switches = settings->wall && set->samples_kernel;
+    if (settings->wall && !set->follows_switches)
+        return error_new("--wall needs a command or -p, and a clock among the sampled events");
     uint64_t limit_hz = min_u64(
         (uint64_t)file_integer("/proc/sys/kernel/perf_event_max_sample_rate", MAX_FREQUENCY_HZ),
         MAX_FREQUENCY_HZ);
-    set->frequency_hz = min_u64(settings->frequency_hz, limit_hz);
-    if (settings->frequency_hz > limit_hz)
+    set->frequency_hz = settings->frequency_hz ?: DEFAULT_FREQUENCY_HZ;
+    bool too_fast = set->frequency_hz > limit_hz;
+    set->frequency_hz = min_u64(set->frequency_hz, limit_hz);
+    if (too_fast)
         journal_note(journal,
                      "Sampling at %" PRIu64 " Hz, the most that the kernel allows now "
                      "(kernel.perf_event_max_sample_rate).",
@@ -114,6 +121,12 @@ static struct perf_event_attr attributes_for(const struct event_set *set, uint32
     attributes.enable_on_exec = settings->scope == SCOPE_LAUNCHED;
     if (slot == SLOT_SWITCHES) {
         attributes.context_switch = 1;
+        return attributes;
+    }
+    if (slot == SLOT_WAITS) {
+        attributes.config = PERF_COUNT_SW_CONTEXT_SWITCHES;
+        attributes.sample_period = 1;
+        attributes.exclude_kernel = 0;
         return attributes;
     }
     if (slot == SLOT_TASKS) {
@@ -152,7 +165,7 @@ static struct error *open_event(struct event_set *set, const struct capture_sett
 
 static enum ring_role role_of(uint32_t slot)
 {
-    return slot >= SLOT_COUNTERS ? RING_SAMPLES : RING_TASKS;
+    return slot >= SLOT_WAITS ? RING_SAMPLES : RING_TASKS;
 }
 
 // `target` is a thread, the descriptor of a cgroup, or -1 for everything.
@@ -161,7 +174,8 @@ static struct error *open_events(struct event_set *set, const struct capture_set
 {
     VECTOR_EACH(ring, &set->rings) {
         for (uint32_t slot = 0; slot < SLOT_COUNTERS + set->counter_count; slot++) {
-            if (role_of(slot) == ring->role && (slot != SLOT_SWITCHES || set->follows_switches))
+            if (role_of(slot) == ring->role && (slot != SLOT_SWITCHES || set->follows_switches) &&
+                (slot != SLOT_WAITS || set->samples_switches))
                 TRY(open_event(set, settings, slot, ring, target));
         }
     }
@@ -245,7 +259,8 @@ struct error *event_set_open(struct event_set *set, const struct capture_setting
                              struct journal *journal)
 {
     TRY(plan(set, settings, journal));
-    TRY(ring_set_open(&set->rings, set->frequency_hz * set->counter_count));
+    TRY(ring_set_open(&set->rings, set->frequency_hz * set->counter_count +
+                                       (set->samples_switches ? SWITCH_RATE_HZ : 0)));
     set->stack_bytes = ring_stack_bytes(set->rings.items[RING_SAMPLES].size);
     switch (settings->scope) {
     case SCOPE_LAUNCHED:

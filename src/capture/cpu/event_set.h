@@ -17,6 +17,7 @@ enum {
 enum {
     SLOT_TASKS,
     SLOT_SWITCHES,
+    SLOT_WAITS, // a sample at each switch
     SLOT_COUNTERS,
     SLOT_LIMIT = SLOT_COUNTERS + MAX_SAMPLED_EVENTS
 };
@@ -33,6 +34,7 @@ struct event_set {
     bool samples_kernel;
     uint32_t clock_slot; // 0 unless threads are followed and time is sampled
     bool follows_switches;
+    bool samples_switches;
     bool counts_losses;
     // A thread that started while we attached may have inherited events and been given its own.
     bool may_overlap;

@@ -1,0 +1,319 @@
+// From who waits for whom to verdicts in plain words.
+#include <ctype.h>
+
+#include "analysis/hang/hang.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+
+enum {
+    MAX_CHAIN = 4,
+    HOT_PATH_CALLS = 4,
+    MAX_LISTED = 4
+};
+#define BUSY_RATIO 0.2
+#define THROTTLED_RATIO 0.1
+
+// The innermost call that is the program's own and not the system's.
+static size_t own_call(const call_sites *calls)
+{
+    static const char *const system[] = {"libc.so", "libpthread", "libstdc++",
+                                         "libc++",  "ld-",        "[vdso]"};
+    // For a static program, and for inlined library code.
+    static const char *const internal[] = {"__", "pthread_", "sem_", "futex_", "std::"};
+    for (size_t i = 0; i < calls->count; i++) {
+        const struct call_site *call = &calls->items[i];
+        bool own = call->function->kind != STEP_MARKER &&
+                   !text_starts_with(call->file, "/usr/include/") &&
+                   !text_ends_with(call->function->name, "@plt");
+        for (size_t j = 0; j < COUNT_OF(internal); j++)
+            own &= !text_starts_with(call->function->name, internal[j]);
+        for (size_t j = 0; j < COUNT_OF(system); j++)
+            own &= !text_starts_with(call->function->module, system[j]);
+        if (own)
+            return i;
+    }
+    return 0;
+}
+
+static void append_place(const struct hang *hang, struct buffer *out, stack_id stack,
+                         size_t most_calls)
+{
+    SCOPED(vector) call_sites calls = {0};
+    hang_list_calls(hang, stack, &calls);
+    size_t first = own_call(&calls);
+    for (size_t i = first; i < min_u64(calls.count, first + most_calls); i++) {
+        const struct call_site *call = &calls.items[i];
+        if (!call->function->named && most_calls == 1)
+            return;
+        buffer_format(out, "%s%s", i == first ? ", in " : ", from ", call->function->label);
+        if (call->line)
+            buffer_format(out, " (%s:%u)", path_base(call->file), call->line);
+        if (text_equals(call->function->name, "main"))
+            return;
+    }
+}
+
+static void start_sentence(const struct hang *hang, struct buffer *out,
+                           const struct hung_thread *thread)
+{
+    if (out->count)
+        vector_push(out, ' ');
+    size_t start = out->count;
+    hang_append_thread(hang, out, thread);
+    out->items[start] = (uint8_t)toupper(out->items[start]);
+    vector_push(out, ' ');
+}
+
+static void append_sentence(const struct hang *hang, struct buffer *out,
+                            const struct hung_thread *thread)
+{
+    start_sentence(hang, out, thread);
+    size_t subject_end = --out->count;
+    append_place(hang, out, (stack_id)thread->status.stack, 1);
+    buffer_append_text(out, out->count > subject_end ? ", " : " ");
+    hang_append_activity(hang, out, thread);
+    vector_push(out, '.');
+}
+
+static struct finding *add_finding(struct hang *hang, enum finding_kind kind, const char *lead)
+{
+    vector_push(&hang->findings, (struct finding){.kind = kind});
+    struct finding *finding = &hang->findings.items[hang->findings.count - 1];
+    buffer_append_text(&finding->text, lead);
+    return finding;
+}
+
+static void add_member(struct hang *hang, struct finding *finding, struct hung_thread *thread)
+{
+    thread->explained = true;
+    vector_push(&finding->tids, thread->thread.tid);
+    vector_push(&finding->members, (uint32_t)(thread - hang->threads.items));
+}
+
+// A thread is stuck if its wait is closed and everyone who could end it is stuck too.
+static void find_stuck(struct hang *hang)
+{
+    VECTOR_EACH(thread, &hang->threads)
+        thread->stuck = thread->inspected && thread->status.closed;
+    for (bool changed = true; changed;) {
+        changed = false;
+        SCOPED(map) struct map lively = {0}; // processes with a thread that is not stuck
+        VECTOR_EACH(thread, &hang->threads)
+            map_put(&lively, thread->thread.pid)->number |= thread->inspected && !thread->stuck;
+        VECTOR_EACH(thread, &hang->threads) {
+            bool stuck = thread->stuck &&
+                         (thread->holders.count || !map_put(&lively, thread->thread.pid)->number);
+            VECTOR_EACH(holder, &thread->holders)
+                stuck &= hang->threads.items[*holder].stuck;
+            changed |= stuck != thread->stuck;
+            thread->stuck = stuck;
+        }
+    }
+}
+
+static size_t first_holder_among(const struct hung_thread *thread, const bool *among)
+{
+    VECTOR_EACH(holder, &thread->holders) {
+        if (among[*holder])
+            return *holder;
+    }
+    return SIZE_MAX;
+}
+
+static void add_cycle(struct hang *hang, size_t first, const bool *cyclic)
+{
+    struct hung_thread *threads = hang->threads.items;
+    bool has_pipe = false;
+    size_t length = 0;
+    for (size_t at = first; !length || at != first;
+         at = first_holder_among(&threads[at], cyclic), length++)
+        has_pipe |=
+            threads[at].status.kind == WAIT_PIPE_FULL || threads[at].status.kind == WAIT_PIPE_EMPTY;
+    struct finding *finding = add_finding(hang, has_pipe ? FINDING_PIPE_FULL : FINDING_DEADLOCK,
+                                          has_pipe ? "Deadlock through a pipe." : "Deadlock.");
+    for (size_t at = first; length--; at = first_holder_among(&threads[at], cyclic)) {
+        add_member(hang, finding, &threads[at]);
+        append_sentence(hang, &finding->text, &threads[at]);
+    }
+}
+
+static void find_cycles(struct hang *hang)
+{
+    size_t count = hang->threads.count;
+    struct hung_thread *threads = hang->threads.items;
+    SCOPED(memory) bool *cyclic = NEW_ARRAY(bool, count); // in a cycle, or leading to one
+    SCOPED(memory) size_t *visitor = NEW_ARRAY(size_t, count);
+    for (size_t i = 0; i < count; i++)
+        cyclic[i] = threads[i].stuck;
+    for (bool changed = true; changed;) {
+        changed = false;
+        for (size_t i = 0; i < count; i++) {
+            bool ends = cyclic[i] && first_holder_among(&threads[i], cyclic) == SIZE_MAX;
+            changed |= ends;
+            cyclic[i] &= !ends;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        size_t at = i;
+        for (; cyclic[at] && !visitor[at]; at = first_holder_among(&threads[at], cyclic))
+            visitor[at] = i + 1;
+        if (visitor[at] == i + 1)
+            add_cycle(hang, at, cyclic);
+    }
+    // Those that wait behind a cycle are its victims.
+    for (size_t i = 0; i < count; i++)
+        threads[i].explained |= cyclic[i];
+}
+
+static void find_all_waiting(struct hang *hang)
+{
+    VECTOR_EACH(first, &hang->threads) {
+        if (!first->stuck || first->explained || first->status.kind != WAIT_WAKE_UP)
+            continue;
+        bool alone = true;
+        VECTOR_EACH(thread, &hang->threads) {
+            enum wait_kind kind = (enum wait_kind)thread->status.kind;
+            if (thread->inspected && thread->thread.pid == first->thread.pid)
+                alone &= !thread->explained &&
+                         (kind == WAIT_WAKE_UP || kind == WAIT_JOIN || kind == WAIT_LOCK);
+        }
+        if (!alone)
+            continue;
+        struct finding *finding = add_finding(hang, FINDING_ALL_WAITING, "");
+        buffer_format(&finding->text,
+                      "Every thread of process %u waits, and nothing is left to wake one.",
+                      first->thread.pid);
+        VECTOR_EACH(thread, &hang->threads) {
+            if (!thread->inspected || thread->thread.pid != first->thread.pid)
+                continue;
+            add_member(hang, finding, thread);
+            if (finding->tids.count <= MAX_LISTED)
+                append_sentence(hang, &finding->text, thread);
+        }
+    }
+}
+
+static double share_of(const struct hung_thread *thread, uint64_t ns)
+{
+    return thread->time.span_ns ? (double)ns / (double)thread->time.span_ns : 0;
+}
+
+static bool is_busy(const struct hung_thread *thread)
+{
+    return share_of(thread, thread->time.running_ns) >= BUSY_RATIO ||
+           (thread->status.kind == WAIT_NONE &&
+            (!thread->time.span_ns ||
+             share_of(thread, thread->time.running_ns + thread->time.runnable_ns) >= BUSY_RATIO));
+}
+
+// Samples differ by address, so the hot path is that of the function in which most of them fell.
+static stack_id hot_stack(const struct hang *hang, struct hung_thread *thread)
+{
+    SCOPED(ranking) struct ranking functions = {0};
+    ranking_sort(&thread->samples);
+    VECTOR_EACH(row, &thread->samples.rows) {
+        SCOPED(vector) call_sites calls = {0};
+        hang_list_calls(hang, (stack_id)row->key, &calls);
+        struct ranked *total = ranking_add(
+            &functions, calls.count ? (uintptr_t)calls.items[own_call(&calls)].function->label : 0,
+            row->cost);
+        total->detail = total->detail ?: row->key;
+    }
+    ranking_sort(&functions);
+    return (stack_id)(functions.rows.count ? functions.rows.items->detail : thread->status.stack);
+}
+
+static void add_busy(struct hang *hang, struct hung_thread *thread)
+{
+    bool throttled = share_of(thread, thread->time.throttled_ns) >= THROTTLED_RATIO;
+    struct finding *finding =
+        add_finding(hang, throttled ? FINDING_THROTTLED : FINDING_SPINNING, "");
+    add_member(hang, finding, thread);
+    start_sentence(hang, &finding->text, thread);
+    if (throttled)
+        buffer_format(&finding->text, "is throttled by its cgroup's CPU quota for %s of the time",
+                      percent_text(share_of(thread, thread->time.throttled_ns)).text);
+    else if (thread->time.span_ns)
+        buffer_format(&finding->text, "is spinning or computing, with %s of a CPU",
+                      percent_text(share_of(thread, thread->time.running_ns)).text);
+    else
+        buffer_append_text(&finding->text, "is running");
+    append_place(hang, &finding->text, hot_stack(hang, thread), HOT_PATH_CALLS);
+    vector_push(&finding->text, '.');
+}
+
+// Only the threads of a process that have its lowest level are blamed, which spares idle workers.
+static const struct {
+    enum finding_kind kind;
+    unsigned level;
+} by_wait[WAIT_KIND_COUNT] = {
+    [WAIT_NONE] = {FINDING_SLEEPING, 2},
+    [WAIT_OTHER] = {FINDING_SLEEPING, 2},
+    [WAIT_LOCK] = {FINDING_LOCK, 1},
+    [WAIT_JOIN] = {FINDING_LOCK, 4},
+    [WAIT_WAKE_UP] = {FINDING_SLEEPING, 3},
+    [WAIT_CHILD] = {FINDING_CHILD, 1},
+    [WAIT_PIPE_FULL] = {FINDING_PIPE_FULL, 1},
+    [WAIT_PIPE_EMPTY] = {FINDING_PIPE_EMPTY, 1},
+    [WAIT_IO] = {FINDING_IO, 1},
+    [WAIT_POLL] = {FINDING_IO, 2},
+    [WAIT_SLEEP] = {FINDING_SLEEPING, 2},
+    [WAIT_STOPPED] = {FINDING_STOPPED, 1},
+};
+
+static void add_wait(struct hang *hang, struct hung_thread *first)
+{
+    struct finding *finding = add_finding(hang, by_wait[first->status.kind].kind, "");
+    VECTOR_EACH(thread, &hang->threads) {
+        if (thread->inspected && !thread->explained && thread->thread.pid == first->thread.pid &&
+            thread->status.kind == first->status.kind &&
+            (thread->status.waits_on == first->status.waits_on ||
+             thread->status.stack == first->status.stack))
+            add_member(hang, finding, thread);
+    }
+    append_sentence(hang, &finding->text, first);
+    if (finding->tids.count > 1)
+        buffer_format(&finding->text, " So do %zu more of its process's threads.",
+                      finding->tids.count - 1);
+    const struct hung_thread *link = first;
+    for (int length = 0; length < MAX_CHAIN && link->holders.count; length++) {
+        const struct hung_thread *next = &hang->threads.items[link->holders.items[0]];
+        if (next == first || next == link || !next->inspected)
+            break;
+        append_sentence(hang, &finding->text, link = next);
+    }
+}
+
+static int compare_findings(const void *left_item, const void *right_item)
+{
+    const struct finding *left = left_item;
+    const struct finding *right = right_item;
+    // Of a chain of parents, the youngest is nearest to the cause.
+    int order = COMPARE(left->tids.items[0], right->tids.items[0]);
+    return COMPARE(left->kind, right->kind) ?: left->kind == FINDING_CHILD ? -order : order;
+}
+
+void hang_find(struct hang *hang)
+{
+    find_stuck(hang);
+    find_cycles(hang);
+    find_all_waiting(hang);
+    SCOPED(map) struct map levels = {0}; // the lowest, by process
+    VECTOR_EACH(thread, &hang->threads) {
+        if (!thread->inspected)
+            continue;
+        if (!thread->explained && thread->status.kind != WAIT_STOPPED &&
+            (is_busy(thread) || share_of(thread, thread->time.throttled_ns) >= THROTTLED_RATIO))
+            add_busy(hang, thread);
+        uint64_t *lowest = &map_put(&levels, thread->thread.pid)->number;
+        *lowest = min_u64(*lowest ?: UINT64_MAX,
+                          thread->explained ? 1 : by_wait[thread->status.kind].level);
+    }
+    VECTOR_EACH(thread, &hang->threads) {
+        if (thread->inspected && !thread->explained &&
+            by_wait[thread->status.kind].level == map_put(&levels, thread->thread.pid)->number)
+            add_wait(hang, thread);
+    }
+    vector_sort(&hang->findings, compare_findings);
+}

@@ -1,0 +1,280 @@
+// The hang view: gathers what the inspector saw, and makes the tables.
+#include "analysis/hang/hang.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+enum {
+    MAX_SHOWN_CALLS = 40,
+    MAX_NAMED_THREADS = 6
+};
+
+static void *hang_create(const struct analysis_context *context)
+{
+    struct hang *hang = NEW(struct hang);
+    hang->context = context;
+    return hang;
+}
+
+static void hang_destroy(void *state)
+{
+    struct hang *hang = state;
+    VECTOR_EACH(thread, &hang->threads) {
+        vector_free(&thread->holders);
+        ranking_cleanup(&thread->samples);
+    }
+    VECTOR_EACH(finding, &hang->findings) {
+        vector_free(&finding->tids);
+        vector_free(&finding->members);
+        buffer_cleanup(&finding->text);
+    }
+    vector_free(&hang->threads);
+    vector_free(&hang->findings);
+    map_cleanup(&hang->places);
+    free(hang);
+}
+
+static uint32_t index_of(struct hang *hang, thread_id id)
+{
+    const struct thread *thread = catalog_thread(hang->context->catalog, id);
+    union map_value *place =
+        map_put(&hang->places, key_pair(thread->tid & INT32_MAX, thread->generation));
+    if (!place->number) {
+        vector_push(&hang->threads, (struct hung_thread){0});
+        place->number = hang->threads.count;
+    }
+    hang->threads.items[place->number - 1].thread = *thread;
+    return (uint32_t)place->number - 1;
+}
+
+static void hang_consume(void *state, struct event_batch events)
+{
+    struct hang *hang = state;
+    for (const struct event *event = events.items; event < events.items + events.count; event++) {
+        if (!(BIT(event->kind) & analysis_hang.needs))
+            continue;
+        uint32_t holder = event->kind == EVENT_WAITS_FOR
+                              ? index_of(hang, (thread_id)event->waits_for->holder)
+                              : 0;
+        uint32_t index = index_of(hang, event->thread);
+        struct hung_thread *thread = &hang->threads.items[index];
+        if (event->kind == EVENT_WAITS_FOR) {
+            vector_push(&thread->holders, holder);
+        } else if (event->kind == EVENT_SAMPLE) {
+            ranking_add(&thread->samples, event->sample->stack,
+                        (struct cost){1, event->sample->weight});
+        } else if (event->kind == EVENT_THREAD_STATUS) {
+            thread->inspected = true;
+            thread->status = *event->thread_status;
+            if (thread->status.kind >= WAIT_KIND_COUNT)
+                thread->status.kind = WAIT_OTHER;
+        } else if (event->kind == EVENT_THREAD_TIME) {
+            thread->time.span_ns += event->thread_time->span_ns;
+            thread->time.running_ns += event->thread_time->running_ns;
+            thread->time.runnable_ns += event->thread_time->runnable_ns;
+            thread->time.throttled_ns += event->thread_time->throttled_ns;
+        }
+    }
+}
+
+void hang_list_calls(const struct hang *hang, stack_id stack, call_sites *calls)
+{
+    const struct catalog *catalog = hang->context->catalog;
+    for (; stack; stack = catalog_stack(catalog, stack)->parent) {
+        frame_id frame = catalog_stack(catalog, stack)->frame;
+        struct function_list functions = function_table_of_frame(hang->context->functions, frame);
+        struct locations locations = catalog_locations(catalog, frame);
+        for (size_t i = 0; i < functions.count; i++) {
+            struct location location =
+                i < locations.count ? locations.items[i] : (struct location){0};
+            vector_push(calls, (struct call_site){
+                                   function_table_get(hang->context->functions, functions.ids[i]),
+                                   catalog_string(catalog, location.file), location.line});
+        }
+    }
+}
+
+void hang_append_thread(const struct hang *hang, struct buffer *out,
+                        const struct hung_thread *thread)
+{
+    bool is_process = thread->process_threads == 1 && thread->thread.pid == thread->thread.tid;
+    buffer_format(out, "%s %u (%s)", is_process ? "process" : "thread", thread->thread.tid,
+                  catalog_string(hang->context->catalog, thread->thread.comm));
+}
+
+void hang_append_activity(const struct hang *hang, struct buffer *out,
+                          const struct hung_thread *thread)
+{
+    enum wait_kind kind = (enum wait_kind)thread->status.kind;
+    buffer_format(out, "%s%s",
+                  kind == WAIT_NONE      ? "is running"
+                  : kind == WAIT_STOPPED ? "is stopped, and waits for "
+                                         : "waits for ",
+                  catalog_string(hang->context->catalog, (string_id)thread->status.waits_on));
+}
+
+static struct error *hang_finish(void *state)
+{
+    struct hang *hang = state;
+    const struct analysis_context *context = hang->context;
+    if (!text_list_contains(info_get(context->info, "sources") ?: "", "hang"))
+        return error_new(
+            "the recording has no diagnosis; make one with `sonde snapshot` or `sonde timeout`");
+    // All functions are met first, so that call sites can point to them.
+    for (frame_id frame = 1; frame < context->catalog->frames.count; frame++)
+        function_table_of_frame(context->functions, frame);
+    function_table_of_frame(context->functions, 0);
+    function_table_label(context->functions);
+
+    SCOPED(map) struct map sizes = {0};
+    uint64_t inspected = 0;
+    uint64_t whole = 0;
+    VECTOR_EACH(thread, &hang->threads) {
+        map_put(&sizes, thread->thread.pid)->number += thread->inspected;
+        inspected += thread->inspected;
+        whole += thread->status.stack && thread->status.ending == STACK_WHOLE;
+    }
+    VECTOR_EACH(thread, &hang->threads)
+        thread->process_threads = map_put(&sizes, thread->thread.pid)->number;
+    context->quality->samples = inspected;
+    context->quality->whole_stack_ratio = inspected ? (double)whole / (double)inspected : NAN;
+    if (!inspected)
+        quality_note(context->quality, "No thread was left to inspect.");
+    hang_find(hang);
+    return NULL;
+}
+
+static void fill_findings(void *state, struct table_sink *sink)
+{
+    static const char *const kinds[] = {"deadlock", "all-waiting", "throttled", "spinning",
+                                        "stopped",  "pipe",        "lock",      "pipe",
+                                        "io",       "child",       "sleeping"};
+    struct hang *hang = state;
+    VECTOR_EACH(finding, &hang->findings) {
+        if (!SINK_ROW(sink, cell_text(kinds[finding->kind]), cell_list(&finding->tids),
+                      cell_text(buffer_text(&finding->text))))
+            return;
+    }
+}
+
+static void fill_threads(void *state, struct table_sink *sink)
+{
+    const struct hang *hang = state;
+    const struct catalog *catalog = hang->context->catalog;
+    VECTOR_EACH(thread, &hang->threads) {
+        SCOPED(vector) call_sites calls = {0};
+        hang_list_calls(hang, (stack_id)thread->status.stack, &calls);
+        SCOPED(memory) struct stack_step *steps = NEW_ARRAY(struct stack_step, calls.count);
+        for (size_t i = 0; i < calls.count; i++)
+            steps[i] =
+                (struct stack_step){i + 1 < calls.count ? &steps[i + 1] : NULL,
+                                    calls.items[i].function->label, calls.items[i].function->kind};
+        const char *activity = thread->status.kind == WAIT_NONE      ? "running"
+                               : thread->status.kind == WAIT_STOPPED ? "stopped"
+                                                                     : "blocked";
+        if (thread->inspected &&
+            !SINK_ROW(sink, cell_number(thread->thread.pid), cell_number(thread->thread.tid),
+                      cell_text(catalog_string(catalog, thread->thread.comm)), cell_text(activity),
+                      cell_text(catalog_string(catalog, (string_id)thread->status.waits_on)),
+                      (struct cell){.known = true, .stack = calls.count ? steps : NULL}))
+            return;
+    }
+}
+
+// Shows the thread's stack once, for all the threads that have it.
+static void add_group(const struct hang *hang, size_t index, bool *shown, struct table_sink *sink)
+{
+    const struct hung_thread *first = &hang->threads.items[index];
+    if (shown[index] || !first->inspected)
+        return;
+    SCOPED(buffer) struct buffer heading = {0};
+    SCOPED(buffer) struct buffer others = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < hang->threads.count; i++) {
+        const struct hung_thread *thread = &hang->threads.items[i];
+        if (shown[i] || !thread->inspected || thread->status.stack != first->status.stack ||
+            thread->status.kind != first->status.kind)
+            continue;
+        shown[i] = true;
+        if (i != index && ++count <= MAX_NAMED_THREADS)
+            buffer_format(&others, " %u", thread->thread.tid);
+    }
+    hang_append_thread(hang, &heading, first);
+    vector_push(&heading, ' ');
+    hang_append_activity(hang, &heading, first);
+    if (count)
+        buffer_format(&heading, "; %zu more with this stack:%s%s", count, buffer_text(&others),
+                      count > MAX_NAMED_THREADS ? " ..." : "");
+
+    SCOPED(vector) call_sites calls = {0};
+    hang_list_calls(hang, (stack_id)first->status.stack, &calls);
+    for (size_t i = 0; i < min_u64(calls.count, MAX_SHOWN_CALLS); i++) {
+        const struct call_site *call = &calls.items[i];
+        SCOPED(memory)
+        char *place = call->line ? string_format("%s:%u", path_base(call->file), call->line) : NULL;
+        SINK_ROW(sink, cell_text(buffer_text(&heading)), cell_text(place ?: call->function->module),
+                 cell_text(call->function->label));
+    }
+    if (!calls.count || calls.count > MAX_SHOWN_CALLS)
+        SINK_ROW(sink, cell_text(buffer_text(&heading)), CELL_UNKNOWN,
+                 cell_text(calls.count ? "..." : "[no stack]"));
+}
+
+static void fill_groups(void *state, struct table_sink *sink)
+{
+    const struct hang *hang = state;
+    SCOPED(memory) bool *shown = NEW_ARRAY(bool, hang->threads.count);
+    VECTOR_EACH(finding, &hang->findings) {
+        VECTOR_EACH(member, &finding->members)
+            add_group(hang, *member, shown, sink);
+    }
+    for (size_t i = 0; i < hang->threads.count; i++)
+        add_group(hang, i, shown, sink);
+}
+
+static const struct table_maker findings_table = {
+    {"findings", "Findings",
+     (const struct column[]){{"kind", COLUMN_TEXT, COLUMN_KEY},
+                             {"tids", COLUMN_LIST},
+                             {"text", COLUMN_TEXT, COLUMN_LABEL},
+                             {0}},
+     TABLE_IN_SUMMARY | TABLE_PROSE},
+    fill_findings,
+};
+
+static const struct table_maker threads_table = {
+    {"threads", "Threads",
+     (const struct column[]){{"pid", COLUMN_ID, COLUMN_KEY},
+                             {"tid", COLUMN_ID, COLUMN_KEY},
+                             {"comm", COLUMN_TEXT},
+                             {"state", COLUMN_TEXT},
+                             {"waits_on", COLUMN_TEXT, COLUMN_LABEL},
+                             {"stack", COLUMN_STACK, COLUMN_DETAIL},
+                             {0}},
+     TABLE_FOR_SCRIPTS},
+    fill_threads,
+};
+
+static const struct table_maker groups_table = {
+    {"groups", "Stacks",
+     (const struct column[]){{"threads", COLUMN_TEXT, COLUMN_HEADING},
+                             {"place", COLUMN_TEXT},
+                             {"function", COLUMN_TEXT, COLUMN_LABEL},
+                             {0}},
+     TABLE_LISTING | TABLE_FACTS},
+    fill_groups,
+};
+
+const struct analysis analysis_hang = {
+    .view = "hang",
+    .summary = "why a process is stuck, from a snapshot or a timeout",
+    .source = "hang",
+    .needs = BIT(EVENT_THREAD_STATUS) | BIT(EVENT_WAITS_FOR) | BIT(EVENT_THREAD_TIME) |
+             BIT(EVENT_SAMPLE),
+    .create = hang_create,
+    .consume = hang_consume,
+    .finish = hang_finish,
+    .destroy = hang_destroy,
+    .tables =
+        (const struct table_maker *const[]){&findings_table, &threads_table, &groups_table, NULL},
+};

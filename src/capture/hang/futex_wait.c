@@ -1,0 +1,225 @@
+// What a futex wait is for. The kernel knows only an address, so the rest comes from the functions
+// on the stack and from the layouts of glibc's types (bits/struct_mutex.h, bits/struct_rwlock.h).
+// A holder is named only if the memory fits and names a thread of the process.
+#include <inttypes.h>
+#include <linux/futex.h>
+
+#include "base/proc.h"
+#include "base/text.h"
+#include "capture/hang/wait.h"
+#include "symbols/demangle.h"
+#include "symbols/symbol_table.h"
+
+enum {
+    FRAMES_CHECKED = 5,
+    MUTEX_CONTENDED = 2,
+    RWLOCK_WRITER = 24
+};
+
+struct mutex {
+    uint32_t lock;
+    uint32_t count;
+    uint32_t owner;
+    uint32_t users;
+    uint32_t kind;
+};
+
+struct image_symbols {
+    Elf *elf;
+    struct symbol_table table;
+};
+
+static const struct symbol *find_symbol(struct inspection *inspection, const struct image *image,
+                                        uint64_t address)
+{
+    if (!image->binary)
+        return NULL;
+    union map_value *slot = map_put(&inspection->symbols, (uintptr_t)image);
+    if (!slot->pointer) {
+        struct image_symbols *symbols = slot->pointer = NEW(struct image_symbols);
+        symbols->elf = binary_begin_elf(image->binary);
+        symbols->table.with_variables = true;
+        if (!symbol_table_add_section(&symbols->table, symbols->elf, SHT_SYMTAB))
+            symbol_table_add_section(&symbols->table, symbols->elf, SHT_DYNSYM);
+        symbol_table_finish(&symbols->table);
+    }
+    return symbol_table_find(&((struct image_symbols *)slot->pointer)->table, address);
+}
+
+void inspection_forget_symbols(struct inspection *inspection)
+{
+    MAP_EACH(entry, &inspection->symbols) {
+        struct image_symbols *symbols = entry->value.pointer;
+        symbol_table_cleanup(&symbols->table);
+        elf_end(symbols->elf);
+        free(symbols);
+    }
+    map_cleanup(&inspection->symbols);
+}
+
+// The names of the innermost functions, each followed by a space.
+static void list_functions(struct inspection *inspection, const struct wait *wait,
+                           struct buffer *names)
+{
+    stack_id stack = wait->stack.stack;
+    for (int depth = 0; stack && depth < FRAMES_CHECKED; depth++) {
+        const struct stack_node *node = catalog_stack(inspection->catalog, stack);
+        const struct frame *frame = catalog_frame(inspection->catalog, node->frame);
+        stack = node->parent;
+        VECTOR_EACH(mapping, &wait->task->process->space) {
+            uint64_t offset = frame->offset - mapping->file_offset;
+            if (mapping->image->module != frame->module || offset >= mapping->end - mapping->start)
+                continue;
+            const struct symbol *symbol =
+                find_symbol(inspection, mapping->image, mapping->start + offset - mapping->bias);
+            buffer_format(names, "%s ", symbol ? symbol->name : "");
+        }
+    }
+}
+
+// A binary's variables follow its code. `inner` hides an offset that is only the futex's place.
+static void append_object(struct inspection *inspection, struct wait *wait, const char *what,
+                          uint64_t address, bool inner)
+{
+    const address_space *space = &wait->task->process->space;
+    size_t rank = vector_rank(space, address);
+    const struct mapping *code = rank ? &space->items[rank - 1] : NULL;
+    const struct symbol *symbol =
+        code ? find_symbol(inspection, code->image, address - code->bias) : NULL;
+    if (!symbol || !symbol->sized) {
+        buffer_format(&wait->text, "%s 0x%" PRIx64, what, address);
+        return;
+    }
+    SCOPED(memory) char *bare = string_copy_part(symbol->name, strcspn(symbol->name, ".@"));
+    SCOPED(memory) char *name = demangle(bare, false);
+    uint64_t offset = address - code->bias - symbol->start;
+    buffer_format(&wait->text, "%s %s", what, name);
+    if (offset && !(inner && symbol->end - symbol->start <= 64))
+        buffer_format(&wait->text, "+%" PRIu64, offset);
+}
+
+// Memory holds thread ids as the process's own PID namespace has them.
+static const struct task *find_thread(const struct inspection *inspection, const struct wait *wait,
+                                      uint32_t inner_tid)
+{
+    const struct process *process = wait->task->process;
+    if (!inner_tid)
+        return NULL;
+    if (proc_inner_pid((pid_t)wait->task->tid) == (pid_t)wait->task->tid) {
+        const struct task *task = tracker_find(inspection->tracker, inner_tid);
+        return task && !task->ended_ns && task->process == process ? task : NULL;
+    }
+    MAP_EACH(entry, tracker_tasks(inspection->tracker)) {
+        const struct task *task = entry->value.pointer;
+        if (task->process == process && !task->ended_ns &&
+            proc_inner_pid((pid_t)task->tid) == (pid_t)inner_tid)
+            return task;
+    }
+    return NULL;
+}
+
+static void add_holder(struct inspection *inspection, struct wait *wait, uint32_t inner_tid,
+                       bool is_shared)
+{
+    const struct task *holder = find_thread(inspection, wait, inner_tid);
+    const struct task *other = tracker_find(inspection->tracker, inner_tid);
+    if (!holder && is_shared && other && !other->ended_ns)
+        holder = other;
+    wait->kind = WAIT_LOCK;
+    wait->closed = holder != NULL;
+    if (holder == wait->task)
+        buffer_append_text(&wait->text, ", held by itself");
+    else if (holder)
+        buffer_format(&wait->text, ", held by thread %u (%s)", holder->tid, holder->comm);
+    else if (inner_tid)
+        buffer_format(&wait->text, ", held by thread %u, which %s", inner_tid,
+                      is_shared ? "is in another process"
+                                : "has exited or was left behind by a fork");
+    if (holder)
+        vector_push(&wait->holders, holder->tid);
+}
+
+static bool explain_mutex(struct inspection *inspection, struct wait *wait, const char *functions,
+                          bool is_shared)
+{
+    uint64_t address = wait->call.arguments[0];
+    uint32_t command = (uint32_t)wait->call.arguments[1] & (uint32_t)FUTEX_CMD_MASK;
+    uint32_t expected = (uint32_t)wait->call.arguments[2];
+    struct mutex mutex;
+    if (!wait_read(wait, address, &mutex, sizeof mutex))
+        return false;
+    bool is_named = strstr(functions, "pthread_mutex_") != NULL;
+    // Robust and priority-inheriting mutexes keep their holder in the futex itself.
+    bool in_word = command == FUTEX_LOCK_PI || ((expected & FUTEX_WAITERS) && mutex.owner &&
+                                                (expected & FUTEX_TID_MASK) == mutex.owner);
+    bool fits = expected == MUTEX_CONTENDED && mutex.users && mutex.users < 100000 &&
+                mutex.kind < 1024 && find_thread(inspection, wait, mutex.owner);
+    if (!is_named && !in_word && !fits)
+        return false;
+    append_object(inspection, wait, "mutex", address, false);
+    add_holder(inspection, wait,
+               in_word                       ? mutex.lock & FUTEX_TID_MASK
+               : expected == MUTEX_CONTENDED ? mutex.owner
+                                             : 0,
+               is_shared);
+    return true;
+}
+
+// Readers, and a writer that waits for readers, use the word at 8; further writers the one at 12.
+static void explain_rwlock(struct inspection *inspection, struct wait *wait, bool writing,
+                           bool is_shared)
+{
+    bool behind_readers = writing && !(wait->call.arguments[2] & 1);
+    uint64_t address = wait->call.arguments[0] - (writing && !behind_readers ? 12 : 8);
+    uint32_t writer = 0;
+    wait_read(wait, address + RWLOCK_WRITER, &writer, sizeof writer);
+    append_object(inspection, wait, "read-write lock", address, false);
+    add_holder(inspection, wait, writer, is_shared);
+    if (!writer)
+        buffer_append_text(&wait->text, ", held for reading");
+}
+
+// sem_wait() leaves no frame of its own. A semaphore is its value, its waiters and a sharing flag.
+static bool is_semaphore(const struct wait *wait, const char *functions)
+{
+    uint32_t words[3];
+    return strstr(functions, "sem_") ||
+           (!wait->call.arguments[2] && (wait->call.arguments[1] & FUTEX_CLOCK_REALTIME) &&
+            wait_read(wait, wait->call.arguments[0], words, sizeof words) && !words[0] &&
+            words[1] && words[1] < 100000 && (words[2] == 0 || words[2] == FUTEX_PRIVATE_FLAG));
+}
+
+void explain_futex(struct inspection *inspection, struct wait *wait)
+{
+    const uint64_t *arguments = wait->call.arguments;
+    bool is_shared = !(arguments[1] & FUTEX_PRIVATE_FLAG);
+    SCOPED(buffer) struct buffer names = {0};
+    list_functions(inspection, wait, &names);
+    const char *functions = buffer_text(&names);
+    // The kernel clears a thread's id, and wakes its futex, when it exits.
+    const struct task *joined =
+        is_shared ? find_thread(inspection, wait, (uint32_t)arguments[2]) : NULL;
+
+    if (strstr(functions, "pthread_rwlock_")) {
+        explain_rwlock(inspection, wait, strstr(functions, "wrlock") != NULL, is_shared);
+    } else if (explain_mutex(inspection, wait, functions, is_shared)) {
+        // It has said all.
+    } else if (joined) {
+        wait->kind = WAIT_JOIN;
+        wait->closed = true;
+        buffer_format(&wait->text, "thread %u (%s) to exit", joined->tid, joined->comm);
+        vector_push(&wait->holders, joined->tid);
+    } else {
+        const char *what = strstr(functions, "pthread_cond_")      ? "condition variable"
+                           : strstr(functions, "pthread_barrier_") ? "barrier"
+                           : is_semaphore(wait, functions)         ? "semaphore"
+                                                                   : "futex";
+        wait->kind = WAIT_WAKE_UP;
+        wait->closed = !is_shared;
+        append_object(inspection, wait, what, arguments[0], true);
+    }
+    if (arguments[3]) {
+        wait->closed = false;
+        buffer_append_text(&wait->text, ", with a timeout");
+    }
+}

@@ -1,0 +1,295 @@
+#include "capture/hang/inspector.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "capture/hang/wait.h"
+#include "capture/poll/stop_guard.h"
+#include "capture/poll/stopper.h"
+
+enum {
+    MAX_POLLED = 1024,
+    ATTEMPTS = 3
+};
+
+struct inspected {
+    struct wait wait;
+    uint64_t runs;
+};
+
+bool wait_read(const struct wait *wait, uint64_t address, void *data, size_t size)
+{
+    return proc_read_memory((pid_t)wait->task->tid, address, data, size) == size;
+}
+
+void wait_add_process(struct inspection *inspection, struct wait *wait, uint32_t pid, bool mention)
+{
+    SCOPED(memory) char *comm = mention ? file_text("/proc/%u/comm", pid) : NULL;
+    if (mention)
+        buffer_format(&wait->text, "process %u (%s)", pid, comm ?: "?");
+    size_t known = wait->holders.count;
+    MAP_EACH(entry, tracker_tasks(inspection->tracker)) {
+        const struct task *task = entry->value.pointer;
+        if (task->process->pid == pid && !task->ended_ns)
+            vector_push(&wait->holders, task->tid);
+    }
+    wait->closed &= wait->holders.count > known;
+}
+
+// `wanted` is in the thread's own PID namespace; 0 or less is any child.
+static void explain_child(struct inspection *inspection, struct wait *wait, pid_t wanted)
+{
+    wait->kind = WAIT_CHILD;
+    wait->closed = true;
+    size_t found = 0;
+    MAP_EACH(entry, tracker_processes(inspection->tracker)) {
+        pid_t pid = (pid_t)map_entry_key(entry);
+        struct proc_stat stat;
+        if (!proc_read_stat(pid, pid, &stat) || stat.parent != (pid_t)wait->task->process->pid ||
+            !proc_is_alive(pid) || (wanted > 0 && wanted != pid && wanted != proc_inner_pid(pid)))
+            continue;
+        buffer_append_text(&wait->text, !found       ? "its child, "
+                                        : found < 3  ? " or "
+                                        : found == 3 ? " or others"
+                                                     : "");
+        wait_add_process(inspection, wait, (uint32_t)pid, found++ < 3);
+    }
+    wait->closed &= found > 0;
+    if (!found)
+        buffer_append_text(&wait->text, "a child");
+}
+
+static void explain_sleep(struct wait *wait, uint64_t address, bool is_absolute)
+{
+    struct timespec asked;
+    wait->kind = WAIT_SLEEP;
+    if (!is_absolute && wait_read(wait, address, &asked, sizeof asked))
+        buffer_format(&wait->text, "a timer of %s", duration_text(timespec_ns(asked)).text);
+    else
+        buffer_append_text(&wait->text, "a timer");
+}
+
+static void list_polled(const struct wait *wait, u64_vector *fds)
+{
+    struct pollfd polled[MAX_POLLED];
+    size_t count = min_u64(wait->call.arguments[1], MAX_POLLED);
+    if (!wait_read(wait, wait->call.arguments[0], polled, count * sizeof *polled))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        if (polled[i].fd >= 0)
+            vector_push(fds, (uint64_t)polled[i].fd);
+    }
+}
+
+static void list_selected(const struct wait *wait, u64_vector *fds)
+{
+    size_t count = min_u64((uint32_t)wait->call.arguments[0], MAX_POLLED);
+    for (size_t set = 1; set <= 2; set++) {
+        uint8_t bits[MAX_POLLED / 8] = {0};
+        wait_read(wait, wait->call.arguments[set], bits, (count + 7) / 8);
+        for (uint64_t fd = 0; fd < count; fd++) {
+            if (bits[fd / 8] >> fd % 8 & 1)
+                vector_push(fds, fd);
+        }
+    }
+}
+
+static void list_epolled(const struct wait *wait, u64_vector *fds)
+{
+    SCOPED(memory)
+    char *info = file_text("/proc/%u/fdinfo/%d", wait->task->tid, (int)wait->call.arguments[0]);
+    for (const char *at = info; at && (at = strstr(at, "\ntfd:")); at++)
+        vector_push(fds, strtoull(at + 5, NULL, 10));
+}
+
+static bool explain_multiplexing(struct inspection *inspection, struct wait *wait)
+{
+    const uint64_t *arguments = wait->call.arguments;
+    long number = wait->call.number;
+    SCOPED(vector) u64_vector fds = {0};
+    bool timed;
+    if (number == SYS_poll || number == SYS_ppoll) {
+        list_polled(wait, &fds);
+        timed = number == SYS_poll ? (int)arguments[2] >= 0 : arguments[2] != 0;
+    } else if (number == SYS_select || number == SYS_pselect6) {
+        list_selected(wait, &fds);
+        timed = arguments[4] != 0;
+    } else if (number == SYS_epoll_wait || number == SYS_epoll_pwait ||
+               number == SYS_epoll_pwait2) {
+        list_epolled(wait, &fds);
+        timed = number == SYS_epoll_pwait2 ? arguments[3] != 0 : (int)arguments[3] >= 0;
+    } else {
+        return false;
+    }
+    explain_poll(inspection, wait, &fds, timed);
+    return true;
+}
+
+static void explain_open(struct wait *wait, uint64_t address)
+{
+    char path[256] = "";
+    proc_read_memory((pid_t)wait->task->tid, address, path, sizeof path - 1);
+    wait->kind = WAIT_IO;
+    buffer_format(&wait->text, "the opening of %s", path);
+}
+
+static void explain_call(struct inspection *inspection, struct wait *wait)
+{
+    const uint64_t *arguments = wait->call.arguments;
+    // clang-format off
+    switch (wait->call.number) {
+    case SYS_futex:
+        return explain_futex(inspection, wait);
+    case SYS_read: case SYS_readv: case SYS_pread64: case SYS_recvfrom: case SYS_recvmsg:
+    case SYS_recvmmsg: case SYS_accept: case SYS_accept4:
+        return explain_transfer(inspection, wait, (int)arguments[0], false);
+    case SYS_write: case SYS_writev: case SYS_pwrite64: case SYS_sendto: case SYS_sendmsg:
+    case SYS_sendmmsg: case SYS_sendfile: case SYS_connect: case SYS_fsync: case SYS_fdatasync:
+        return explain_transfer(inspection, wait, (int)arguments[0], true);
+    case SYS_flock: case SYS_fcntl:
+        return explain_file_lock(inspection, wait);
+    case SYS_wait4:
+        return explain_child(inspection, wait, (pid_t)arguments[0]);
+    case SYS_waitid:
+        return explain_child(inspection, wait, arguments[0] == P_PID ? (pid_t)arguments[1] : 0);
+    case SYS_vfork:
+        return explain_child(inspection, wait, 0);
+    case SYS_nanosleep:
+        return explain_sleep(wait, arguments[0], false);
+    case SYS_clock_nanosleep:
+        return explain_sleep(wait, arguments[2], arguments[1] & TIMER_ABSTIME);
+    case SYS_open: case SYS_openat:
+        return explain_open(wait, arguments[wait->call.number == SYS_openat]);
+    case SYS_rt_sigsuspend: // which is how shells wait for their children
+        explain_child(inspection, wait, 0);
+        wait->closed = false;
+        if (wait->holders.count)
+            return;
+        wait->text.count = 0;
+        __attribute__((fallthrough));
+    case SYS_pause: case SYS_rt_sigtimedwait:
+        wait->kind = WAIT_SLEEP;
+        return buffer_append_text(&wait->text, "a signal");
+    default:
+        break;
+    }
+    // clang-format on
+    if (explain_multiplexing(inspection, wait))
+        return;
+    SCOPED(memory) char *channel = file_text("/proc/%u/wchan", wait->task->tid);
+    if (wait->call.number >= 0)
+        buffer_format(&wait->text, "system call %ld", wait->call.number);
+    else
+        buffer_append_text(&wait->text, "the kernel");
+    if (channel && !text_equals(channel, "0"))
+        buffer_format(&wait->text, " (in %s)", channel);
+}
+
+static void inspect_running(struct inspection *inspection, struct wait *wait,
+                            struct journal *journal)
+{
+    struct stopper stopper = {0};
+    if (stop_guard_allows(&(struct stop_guard){0}, wait->task, clock_now_ns()) &&
+        stopper_request(&stopper, wait->task) == EPERM)
+        note_ptrace_refusal(journal, wait->task, "the running stacks");
+    stopper_collect(&stopper, MILLISECONDS(200));
+    if (stopper.done.count)
+        wait->stack = tracker_stack(inspection->tracker, wait->task, &stopper.done.items->capture);
+    stopper_cleanup(&stopper);
+}
+
+static void inspect(struct inspection *inspection, struct inspected *thread,
+                    struct journal *journal, uint64_t time_ns)
+{
+    struct wait *wait = &thread->wait;
+    pid_t pid = (pid_t)wait->task->process->pid;
+    enum sighting sighting = SEEN_GONE;
+    for (int attempt = 0; attempt < ATTEMPTS && !wait->stack.stack; attempt++) {
+        struct proc_schedstat times = {0};
+        proc_read_schedstat(pid, (pid_t)wait->task->tid, &times);
+        thread->runs = times.runs;
+        sighting = blocked_call_read(wait->task, &wait->call);
+        if (sighting != SEEN_BLOCKED)
+            break;
+        wait->stack =
+            blocked_call_stack(inspection->tracker, wait->task, &wait->call, times.runs, time_ns);
+    }
+    struct proc_stat stat = {0};
+    proc_read_stat(pid, (pid_t)wait->task->tid, &stat);
+    wait->kind = sighting == SEEN_RUNNABLE ? WAIT_NONE : WAIT_OTHER;
+    if (sighting == SEEN_BLOCKED_OPAQUE && !stat.exiting)
+        note_ptrace_refusal(journal, wait->task, "the stacks");
+    if (sighting == SEEN_RUNNABLE) {
+        inspect_running(inspection, wait, journal);
+    } else if (stat.state == 'T' || stat.state == 't') {
+        SCOPED(memory) char *tracer = proc_status_field((pid_t)wait->task->tid, "TracerPid");
+        wait->kind = WAIT_STOPPED;
+        buffer_format(&wait->text, "%s%s", stat.state == 'T' ? "SIGCONT" : "its tracer, process ",
+                      stat.state == 't' && tracer ? tracer : "");
+    } else {
+        explain_call(inspection, wait);
+        if (stat.state == 'D' && wait->kind == WAIT_OTHER)
+            wait->kind = WAIT_IO;
+    }
+}
+
+static void emit(struct inspection *inspection, struct writer *writer, uint32_t stream,
+                 struct inspected *thread)
+{
+    struct wait *wait = &thread->wait;
+    struct tracker *tracker = inspection->tracker;
+    // Threads are looked at one by one. Those that have not run since are as they were all at once.
+    struct proc_schedstat times;
+    bool still =
+        proc_read_schedstat((pid_t)wait->task->process->pid, (pid_t)wait->task->tid, &times) &&
+        times.runs == thread->runs;
+    struct thread_status_event status = {
+        .stack = wait->stack.stack,
+        .ending = wait->stack.ending,
+        .kind = wait->kind,
+        .waits_on = catalog_intern_string(writer_catalog(writer), buffer_text(&wait->text)),
+        .closed = wait->closed && still,
+    };
+    uint64_t now_ns = clock_now_ns();
+    thread_id id = tracker_thread_id(tracker, wait->task);
+    writer_emit(writer, stream, schema_of(EVENT_THREAD_STATUS), now_ns, id, &status);
+    VECTOR_EACH(tid, &wait->holders)
+        writer_emit(writer, stream, schema_of(EVENT_WAITS_FOR), now_ns, id,
+                    &(struct waits_for_event){
+                        tracker_thread_id(tracker, tracker_find(tracker, (uint32_t)*tid))});
+    buffer_cleanup(&wait->text);
+    vector_free(&wait->holders);
+}
+
+void inspect_threads(struct tracker *tracker, struct writer *writer, uint32_t stream,
+                     struct journal *journal)
+{
+    struct inspection inspection = {tracker, writer_catalog(writer)};
+    SCOPED(vector) u64_vector tids = {0};
+    MAP_EACH(entry, tracker_tasks(tracker)) {
+        if (!((const struct task *)entry->value.pointer)->ended_ns)
+            vector_push(&tids, map_entry_key(entry));
+    }
+    vector_sort(&tids, compare_leading_u64);
+    SCOPED(memory) struct inspected *threads = NEW_ARRAY(struct inspected, tids.count);
+    uint64_t time_ns = clock_now_ns();
+    for (size_t i = 0; i < tids.count; i++) {
+        threads[i].wait.task = tracker_find(tracker, (uint32_t)tids.items[i]);
+        inspect(&inspection, &threads[i], journal, time_ns);
+    }
+    for (size_t i = 0; i < tids.count; i++)
+        emit(&inspection, writer, stream, &threads[i]);
+    inspection_forget_symbols(&inspection);
+    VECTOR_EACH(descriptor, &inspection.descriptors)
+        free(descriptor->target);
+    vector_free(&inspection.descriptors);
+}

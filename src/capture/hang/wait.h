@@ -1,0 +1,45 @@
+// What the inspector's files share: working out a blocked thread's wait from its system call.
+#pragma once
+
+#include "capture/poll/blocked_call.h"
+
+struct open_descriptor {
+    uint32_t pid;
+    int fd;
+    char *target;
+};
+
+struct inspection {
+    struct tracker *tracker;
+    const struct catalog *catalog;
+    struct map symbols;                         // by image
+    VECTOR(struct open_descriptor) descriptors; // of every process that we may look at
+    bool has_descriptors;
+};
+
+struct wait {
+    struct task *task;
+    struct blocked_call call;
+    struct built_stack stack;
+    enum wait_kind kind;
+    struct buffer text; // completes "waits for ..."
+    u64_vector holders; // tids
+    bool closed;        // see struct thread_status_event
+};
+
+void explain_futex(struct inspection *inspection, struct wait *wait);
+void inspection_forget_symbols(struct inspection *inspection);
+
+// For a read, a write or the like on one descriptor.
+void explain_transfer(struct inspection *inspection, struct wait *wait, int fd, bool writing);
+void explain_file_lock(struct inspection *inspection, struct wait *wait);
+// For a wait on any of several.
+void explain_poll(struct inspection *inspection, struct wait *wait, const u64_vector *fds,
+                  bool timed);
+// As in "TCP socket 127.0.0.1:4 to 127.0.0.1:80", or NULL. The caller frees it.
+char *socket_describe(pid_t tid, uint64_t inode);
+
+// Appends "process 12 (name)" to the text, and makes all its threads holders. One that is not being
+// inspected leaves the wait open.
+void wait_add_process(struct inspection *inspection, struct wait *wait, uint32_t pid, bool mention);
+bool wait_read(const struct wait *wait, uint64_t address, void *data, size_t size);

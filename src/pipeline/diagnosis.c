@@ -1,0 +1,55 @@
+#include "pipeline/diagnosis.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "capture/machine.h"
+#include "pipeline/recorder.h"
+#include "pipeline/report.h"
+
+// The view repeats every note.
+static void keep_quiet(const char *note)
+{
+}
+
+static struct error *capture(const struct diagnosis_request *request, int fd)
+{
+    uint64_t pid = (uint64_t)request->pid;
+    struct recorder_settings settings = {
+        .sources = {&source_poll},
+        .capture = {SCOPE_PROCESSES, {&pid, 1}, .wall = true, .inspect = true},
+        .file = {"the recording", .fd = fd},
+    };
+    SCOPED(journal) struct journal journal = {.warn = keep_quiet};
+    info_set(&journal.facts, "command", request->subject);
+    machine_describe(&journal.facts, request->pid);
+    SCOPED(recorder) struct recorder *recorder = NULL;
+    TRY(recorder_open(&settings, &journal, &recorder));
+    TRY(recorder_start(recorder));
+    TRY(recorder_run(recorder, -1, clock_now_ns() + request->sample_ns));
+    TRY(recorder_stop(recorder));
+    if (!namer_wait(recorder_namer(recorder), SECONDS(3)))
+        namer_cancel_downloads(recorder_namer(recorder));
+    return recorder_finish(recorder, &(struct recorder_totals){0});
+}
+
+struct error *diagnosis_run(const struct diagnosis_request *request, struct table_sink *sink)
+{
+    SCOPED(fd) int fd = memfd_create("sonde-diagnosis", MFD_CLOEXEC);
+    if (fd < 0)
+        return error_from_errno("memfd_create");
+    TRY(capture(request, fd));
+    SCOPED(error)
+    struct error *unsaved = request->file.path ? recording_file_save(&request->file, fd) : NULL;
+
+    SCOPED(recording) struct recording *recording = NULL;
+    TRY(recording_open(fd_move(&fd), &recording));
+    const struct report_request view = {.analysis = &analysis_hang,
+                                        .for_people = request->for_people};
+    SCOPED(report) struct report *report = NULL;
+    TRY(report_create(recording, &view, &report));
+    TRY(report_write(report, sink));
+    return MOVE(unsaved);
+}

@@ -1,0 +1,208 @@
+// Ways to hang. The first argument chooses one, and the second is its size.
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "work.h"
+
+pthread_mutex_t first_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t second_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t third_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_rwlock_t table_lock = PTHREAD_RWLOCK_INITIALIZER;
+pthread_cond_t work_ready = PTHREAD_COND_INITIALIZER;
+sem_t tickets;
+
+static pthread_barrier_t together;
+static long size;
+
+static pthread_t start(void *(*run)(void *), long argument)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, run, (void *)argument);
+    return thread;
+}
+
+SEPARATE void *idle_worker(void *unused)
+{
+    pthread_mutex_lock(&pool_lock);
+    for (;;)
+        pthread_cond_wait(&work_ready, &pool_lock);
+}
+
+SEPARATE void *take_two(void *number)
+{
+    pthread_mutex_t *locks[] = {&first_lock, &second_lock, &third_lock};
+    pthread_mutex_lock(locks[(long)number]);
+    pthread_barrier_wait(&together);
+    pthread_mutex_lock(locks[((long)number + 1) % size]); // the deadlocked line
+    AFTER_CALL();
+    return NULL;
+}
+
+SEPARATE void ring(void)
+{
+    pthread_barrier_init(&together, NULL, (unsigned)size);
+    for (int i = 0; i < 3; i++)
+        start(idle_worker, 0);
+    for (long i = 1; i < size; i++)
+        start(take_two, i);
+    pthread_join(start(take_two, 0), NULL);
+}
+
+SEPARATE void *take_first(void *unused)
+{
+    pthread_mutex_lock(&first_lock);
+    return NULL;
+}
+
+SEPARATE void join_holding(void)
+{
+    pthread_mutex_lock(&first_lock);
+    pthread_join(start(take_first, 0), NULL);
+}
+
+SEPARATE void *use_table(void *unused)
+{
+    pthread_mutex_lock(&first_lock);
+    pthread_barrier_wait(&together);
+    size ? pthread_rwlock_wrlock(&table_lock) : pthread_rwlock_rdlock(&table_lock);
+    return NULL;
+}
+
+SEPARATE void rwlock(void)
+{
+    pthread_barrier_init(&together, NULL, 2);
+    pthread_rwlock_wrlock(&table_lock);
+    start(use_table, 0);
+    pthread_barrier_wait(&together);
+    take_first(NULL);
+}
+
+SEPARATE void slow_holder(void)
+{
+    pthread_mutex_lock(&first_lock);
+    start(take_first, 0);
+    sleep(1000);
+}
+
+SEPARATE void file_locks(void)
+{
+    int fd = fileno(tmpfile());
+    int own = fork() == 0;
+    // The kernel refuses crossing record locks between processes, but not between descriptions.
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    fd = open(path, O_RDWR);
+    fcntl(fd, F_OFD_SETLKW, &(struct flock){.l_type = F_WRLCK, .l_start = own, .l_len = 1});
+    usleep(150000);
+    fcntl(fd, F_OFD_SETLKW, &(struct flock){.l_type = F_WRLCK, .l_start = !own, .l_len = 1});
+}
+
+SEPARATE void *keep_trying(void *unused)
+{
+    while (pthread_mutex_trylock(&first_lock) != 0)
+        SPIN(2000);
+    return NULL;
+}
+
+SEPARATE void livelock(void)
+{
+    pthread_mutex_lock(&first_lock);
+    start(idle_worker, 0);
+    pthread_join(start(keep_trying, 0), NULL);
+}
+
+SEPARATE void full_pipe(void)
+{
+    static char block[1 << 20];
+    int ends[2];
+    if (pipe(ends) == 0 && fork() == 0) {
+        close(ends[0]);
+        _exit(write(ends[1], block, sizeof block) < 0);
+    }
+    wait(NULL);
+}
+
+SEPARATE void daemonised(void)
+{
+    if (fork() == 0) {
+        if (daemon(1, 0) == 0) {
+            alarm(8);
+            size = 1;
+            ring();
+        }
+        _exit(0);
+    }
+    sleep(1000);
+}
+
+SEPARATE void stopped(void)
+{
+    raise(SIGSTOP);
+}
+
+SEPARATE void lost_wake_up(void)
+{
+    pthread_cond_signal(&work_ready);
+    for (long i = 1; i < size; i++)
+        start(idle_worker, 0);
+    pthread_join(start(idle_worker, 0), NULL);
+}
+
+SEPARATE void semaphore(void)
+{
+    sem_init(&tickets, 0, 0);
+    sem_wait(&tickets);
+}
+
+SEPARATE void during_exit(void)
+{
+    atexit(join_holding);
+}
+
+SEPARATE void undumpable(void)
+{
+    prctl(PR_SET_DUMPABLE, 0);
+    sleep(1000);
+}
+
+SEPARATE void traced(void)
+{
+    pid_t child = fork();
+    if (child == 0 && ptrace(PTRACE_TRACEME, 0, NULL, NULL) == 0 &&
+        prctl(PR_SET_PDEATHSIG, SIGKILL) == 0)
+        BURN(20000);
+    sleep(1000);
+}
+
+#define MODE(name)  \
+    {               \
+#name, name \
+    }
+
+int main(int count, char **words)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } modes[] = {MODE(ring),       MODE(join_holding), MODE(rwlock),    MODE(slow_holder),
+                 MODE(file_locks), MODE(livelock),     MODE(full_pipe), MODE(daemonised),
+                 MODE(stopped),    MODE(lost_wake_up), MODE(semaphore), MODE(during_exit),
+                 MODE(undumpable), MODE(traced)};
+    size = count > 2 ? strtol(words[2], NULL, 10) : 0;
+    for (size_t i = 0; count > 1 && i < sizeof modes / sizeof *modes; i++) {
+        if (strcmp(words[1], modes[i].name) == 0)
+            modes[i].run();
+    }
+    return 0;
+}

@@ -1,0 +1,129 @@
+"""`sonde timeout` beside GNU timeout, and what it adds."""
+import fcntl
+import os
+import signal
+import subprocess
+import time
+
+from harness import SONDE, Profile, Scenario, run
+
+STUBBORN = 'trap "echo got TERM" TERM; while :; do sleep 0.05 & wait; done'
+COMMAND_LINES = [
+    ["5", "true"], ["5", "sh", "-c", "echo out; exit 3"], ["0", "sleep", "0.1"],
+    ["0.1", "sleep", "9"],
+    ["1e-1", "sleep", "9"], ["0.002m", "sleep", "9"], ["inf", "true"], ["1d", "cat"],
+    ["--preserve-status", "0.1", "sleep", "9"], ["--pres", "--sig=HUP", "0.1", "sleep", "9"],
+    ["-s", "KILL", "0.1", "sleep", "9"], ["-s9", "--foreground", "0.1", "sleep", "9"],
+    ["-s", "sigusr1", "--preserve-status", "0.1", "sleep", "9"], ["-s", "0", "0.1", "sleep", "0.4"],
+    ["-s", "RTMIN+1", "--preserve-status", "0.1", "sleep", "9"],
+    ["-k", "0.3", "0.2", "sh", "-c", 'trap "" TERM; sleep 9'],
+    ["--foreground", "-k", "0.3", "0.2", "sh", "-c", STUBBORN],
+    ["0.2", "sh", "-c", 'trap "echo bye; exit 5" TERM; sleep 9 & wait'],
+    ["--preserve-status", "0.2", "sh", "-c", 'trap "exit 0" TERM; sleep 9 & wait'],
+    ["0.2", "sh", "-c", "kill -STOP $$"], ["0.2", "sh", "-c", "sleep 9 | cat"],
+    ["5", "sh", "-c", "kill -USR1 $$"], ["5", "sh", "-c", "kill -TERM $PPID; exec sleep 9"],
+    ["5", "sh", "-c", "kill -ALRM $PPID; exec sleep 9"],
+    ["5", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"], ["5", "ls", "/proc/self/fd"],
+    ["5", "echo", "-v", "-s"], ["--", "5", "true"], ["5", "./absent"], ["5", "/dev/null"],
+    [], ["5"], ["soon", "true"], ["-1", "true"], ["-s", "NOPE", "5", "true"],
+    ["-k", "x", "5", "true"],
+    ["--nope", "5", "true"],
+]  # fmt: skip
+
+
+class LikeGnu(Scenario):
+    def test_same_statuses_and_output(self):
+        for line in COMMAND_LINES:
+            with self.subTest(line):
+                gnu, ours = (
+                    run(*program, *line, input="input", status=None, timeout=8, cwd=self.folder)
+                    for program in (["timeout"], [SONDE, "timeout", "--sample-time=0"])
+                )
+                self.assertEqual((ours.returncode, ours.stdout), (gnu.returncode, gnu.stdout))
+
+    def test_silent_unless_there_is_a_timeout(self):
+        self.assertEqual(self.sonde("timeout", "5", "sh", "-c", "echo x >&2").stderr, "x\n")
+        self.assertIn(
+            "sending signal TERM to command 'sleep'",
+            self.sonde("timeout", "-v", "--sample-time=0", "0.1", "sleep", "9", status=124).stderr,
+        )
+
+
+class Additions(Scenario):
+    def test_on_signal(self):
+        wrapper = self.start(
+            SONDE, "timeout", "--on-signal", "--sample-time=0", "60", "sleep", "60"
+        )
+        time.sleep(0.3)
+        wrapper.terminate()
+        self.assertIn("waits for a timer", wrapper.communicate(timeout=20)[1])
+        self.assertEqual(wrapper.returncode, -signal.SIGTERM)
+
+    def test_no_output(self):
+        script = "for i in 1 2 3 4 5; do echo $i; sleep 0.2; done; echo late >&2; sleep 60"
+        result = self.sonde(
+            "timeout",
+            "--no-output",
+            "0.7",
+            "--sample-time=0",
+            "0",
+            "sh",
+            "-c",
+            script,
+            status=124,
+            timeout=20,
+        )
+        self.assertEqual(result.stdout.split(), list("12345"))
+        self.assertRegex(result.stderr, "late\n.*silent for")
+        self.assertEqual(
+            len(self.sonde("timeout", "--no-output", "5", "0", "seq", "100000").stdout.split()),
+            100000,
+        )
+
+    def test_repeat_until_it_hangs(self):
+        script = "echo >> runs; [ $(wc -l < runs) != 3 ] || sleep 60"
+        result = self.sonde(
+            "timeout",
+            "--repeat",
+            "9",
+            "--sample-time=0",
+            "-o",
+            "hang-%p-%t.sonde",
+            "0.5",
+            "sh",
+            "-c",
+            script,
+            status=124,
+        )
+        self.assertIn("in run 3", result.stderr)
+        (saved,) = self.folder.glob("hang-[0-9]*-[0-9]*.sonde")
+        self.assertEqual(Profile(saved, view="hang").tables["findings"][0]["kind"], "child")
+        self.sonde("timeout", "--repeat", "2", "5", "sh", "-c", script)
+        self.assertEqual(len((self.folder / "runs").read_text()), 5)
+
+    def test_kill_tree(self):
+        # The daemon holds our pipe, so this returns only once it is gone.
+        self.sonde(
+            "timeout",
+            "--kill-tree",
+            "--sample-time=0",
+            "0.3",
+            "sh",
+            "-c",
+            "setsid -f sleep 60; sleep 60",
+            status=124,
+            timeout=20,
+        )
+
+    def test_a_failed_or_stuck_diagnosis_does_not_prevent_the_kill(self):
+        result = self.sonde(
+            "timeout", "-o", "absent/file", "--sample-time=0", "0.1", "sleep", "60", status=124
+        )
+        self.assertRegex(result.stderr, "(?s)waits for a timer.*absent/file")
+        reader, writer = os.pipe()
+        os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+        stuck = subprocess.run(
+            [SONDE, "timeout", "--sample-time=0", "0.1", "sleep", "60"], stderr=writer, timeout=30
+        )
+        os.close(reader), os.close(writer)
+        self.assertEqual(stuck.returncode, 124)

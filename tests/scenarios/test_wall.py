@@ -1,0 +1,93 @@
+"""Hard cases 16 and 18 to 20, with each level of privilege."""
+import time
+
+from harness import AS_ORDINARY, Profile, Scenario, build, privileges
+
+PARTS = ("running_ns", "runnable_ns", "blocked_ns", "unknown_ns")
+
+
+def total(row):
+    return sum(row[part] for part in PARTS)
+
+
+class Wall(Scenario):
+    def each_privilege(self, check):
+        for name, prefix in privileges().items():
+            with self.subTest(name):
+                check(prefix)
+
+    def wall(self, *command, prefix):
+        return self.record(*command, flags=["--wall"], view="wall", prefix=prefix)
+
+    def test_four_quarters(self):
+        def check(prefix):
+            # Without optimisation every frame is found from the frame pointer, which /proc lacks.
+            profile = self.wall(build("waits.c", "-O0"), "quarters", prefix=prefix)
+            for name in ("sleeping", "on_mutex", "on_pipe"):
+                self.assertAlmostEqual(
+                    profile.function(name)["blocked_ns"], 1e9, delta=5e7, msg=profile.stacks
+                )
+            self.assertAlmostEqual(total(profile.function("computing")), 1e9, delta=5e7)
+            self.assertEqual(profile.function("computing")["blocked_ns"] // 2e7, 0)
+            self.assertAlmostEqual(total(profile.function("main")), 4e9, delta=2e8)
+
+        self.each_privilege(check)
+
+    def test_a_thread_that_blocked_before_the_attach(self):
+        def check(prefix):
+            target = self.start(*prefix, build("hangs.c"), "semaphore")
+            time.sleep(0.2)
+            self.sonde("record", "--wall", "-p", target.pid, "-d", "1s", prefix=prefix)
+            profile = Profile(self.file, view="wall")
+            self.assertAlmostEqual(profile.tables["threads"][0]["blocked_ns"], 1e9, delta=6e7)
+            self.assertGreater(profile.share_of_path("__libc_start_main"), 0.95)
+
+        self.each_privilege(check)
+
+    def test_no_wait_returns_early(self):
+        def check(prefix):
+            self.record(build("waits.c"), "early", flags=["--wall", "-F", "999"], prefix=prefix)
+            self.assertEqual(self.recorded.stdout, "0\n")
+            self.assertGreater(Profile(self.file).function("alternate")["total_samples"], 50)
+
+        self.each_privilege(check)
+
+    def test_long_reads_stay_whole(self):
+        def check(prefix):
+            self.wall("dd", "if=/dev/urandom", "of=/dev/null", "bs=4M", "count=40", prefix=prefix)
+            self.assertIn("40+0 records in", self.recorded.stderr)
+
+        self.each_privilege(check)
+
+    def test_time_adds_up_over_many_stacks_and_many_threads(self):
+        def check(prefix):
+            for command in ((build("waits.c"), "many"), (build("family.c"), "crowd")):
+                start = time.monotonic()
+                profile = self.wall(*command, prefix=prefix)
+                elapsed_ns = (time.monotonic() - start) * 1e9
+                threads = [total(row) for row in profile.tables["threads"]]
+                self.assertTrue(
+                    0.6 * elapsed_ns < max(threads) < elapsed_ns, (max(threads), elapsed_ns)
+                )
+                self.assertAlmostEqual(sum(profile.stacks.values()) / sum(threads), 1, 2)
+
+        self.each_privilege(check)
+
+    def test_waiting_for_a_cpu(self):
+        def check(prefix):
+            script = '"$0" 600 & "$0" 600; wait'
+            profile = self.wall("taskset", "1", "sh", "-c", script, build("shape.c"), prefix=prefix)
+            work = profile.function("work")
+            self.assertAlmostEqual(work["runnable_ns"] / work["running_ns"], 1, delta=0.35)
+            self.assertLess(work["blocked_ns"], 5e7)
+
+        self.each_privilege(check)
+
+    def test_without_perf_events_the_cause_is_named_and_a_profile_comes(self):
+        profile = self.record(build("shape.c"), 2400, prefix=[*AS_ORDINARY, build("no_perf.c")])
+        self.assertRegex(profile.notes, "ptrace.*(seccomp|perf_event_paranoid)")
+        self.assertAlmostEqual(profile.share("heavy"), 2 / 3, delta=0.07)
+        self.assertGreater(profile.quality["whole_stack_ratio"], 0.98)
+        self.assertGreater(profile.quality["cpu_coverage_ratio"], 0.9)
+        self.assertIn("--wall", self.sonde("report", "wall", status=2).stderr)
+        self.sonde("record", "sh", "-c", "exit 7", prefix=[build("no_perf.c")], status=7)
