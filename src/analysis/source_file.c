@@ -11,6 +11,9 @@ struct error *source_file_split(struct source_file *file)
     char *rest = text_skip_mark(buffer_text(&file->text));
     if (memchr(file->text.items, 0, file->text.count))
         return error_new("it is not UTF-8 text");
+    // Compilers count a CR with no LF as the end of a line too.
+    for (char *at = rest; (at = strchr(at, '\r')); at++)
+        *at = at[1] == '\n' ? '\r' : '\n';
     for (const char *line; (line = text_next_line(&rest));)
         vector_push(&file->lines, line);
     return NULL;
@@ -19,10 +22,10 @@ struct error *source_file_split(struct source_file *file)
 struct error *source_file_read(struct source_file *file, const char *path)
 {
     TRY(file_read(path, MIB(64), &file->text));
+    TRY_IN(source_file_split(file), "%s", path);
     struct stat status;
     if (stat(path, &status) == 0)
         file->modified_unix_ns = timespec_ns(status.st_mtim);
-    TRY_IN(source_file_split(file), "%s", path);
     return NULL;
 }
 

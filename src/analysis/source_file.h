@@ -1,5 +1,5 @@
-// A source file as lines, for showing beside costs. LF and CRLF both end a line, and a UTF-8 byte
-// order mark is dropped. Limit: 64 MiB.
+// A source file as lines, for showing beside costs. LF, CRLF and CR each end a line, and a UTF-8
+// byte order mark is dropped. Limit: 64 MiB.
 #pragma once
 
 #include "base/buffer.h"

@@ -171,6 +171,17 @@ static void assess(const struct wall *wall, uint64_t total_ns, uint64_t stackles
     uint64_t stacks = 0;
     for (size_t i = 0; i < STACK_ENDING_COUNT; i++)
         stacks += wall->endings[i];
+    double frames = 0;
+    double named = 0;
+    for (call_id id = 1; id < wall->tree.calls.count; id++) {
+        const struct function *function =
+            function_table_get(wall->context->functions, call_tree_get(&wall->tree, id)->function);
+        double weight =
+            function->kind == STEP_MARKER ? 0 : (double)wall->tree.costs.items[id].total.weight;
+        frames += weight;
+        named += function->named ? weight : 0;
+    }
+    quality->named_frame_ratio = frames > 0 ? named / frames : NAN;
     quality->samples = stacks;
     quality->whole_stack_ratio = stacks ? (double)wall->endings[STACK_WHOLE] / (double)stacks : NAN;
     quality->joined_stack_ratio =

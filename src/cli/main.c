@@ -12,9 +12,10 @@ struct error *command_find(const char *name, const struct command **command)
 {
     SCOPED(vector) text_vector names = {0};
     for (const struct command *const *each = all_commands; *each; each++) {
-        *command = *each;
-        if (text_equals((*each)->name, name))
+        if (text_equals((*each)->name, name)) {
+            *command = *each;
             return NULL;
+        }
         vector_push(&names, (*each)->name);
     }
     return unknown_word_error("command", name, &names);
@@ -62,7 +63,7 @@ int main(int count, char **words)
     int status = 0;
     const struct command *command = NULL;
     SCOPED(error) struct error *error = command_find(words[1], &command);
-    if (!error)
+    if (command)
         error = run_command(command, words + 2, &status);
     if (error)
         console_say("%s", error->message);

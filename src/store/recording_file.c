@@ -1,5 +1,6 @@
 #include "store/recording_file.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -269,6 +270,7 @@ struct error *recording_file_save(const struct file_settings *settings, int fd)
 {
     SCOPED(recording_file) struct recording_file *file = NULL;
     TRY(recording_file_create(settings, &file));
+    assert(file);
     const struct draft source = {.fd = fd, .bytes = (uint64_t)lseek(fd, 0, SEEK_END)};
     TRY_IN(draft_copy(&file->draft, &source, 0), "%s", settings->path);
     TRY(recording_file_finish(file));

@@ -33,6 +33,12 @@ class Wall(Scenario):
 
         self.each_privilege(check)
 
+    def test_the_summary_agrees_with_both_views(self):
+        wall = self.wall("sh", "-c", 'sleep 0.2; "$0" 300', build("shape.c"), prefix=AS_ORDINARY)
+        summary = Profile(self.file, view="summary")
+        self.assertEqual(summary.tables["functions"], Profile(self.file).tables["functions"])
+        self.assertEqual(summary.tables["threads"], wall.tables["threads"])
+
     def test_a_thread_that_blocked_before_the_attach(self):
         def check(prefix):
             target = self.start(*prefix, build("hangs.c"), "semaphore")

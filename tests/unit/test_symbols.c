@@ -124,7 +124,7 @@ static void sources_are_found_and_split(void **state)
         assert_string_equal(mapped, cases[i][1]);
     }
     SCOPED(source_file) struct source_file file = {0};
-    buffer_append_text(&file.text, "\xef\xbb\xbfone\r\n\r\nthree");
+    buffer_append_text(&file.text, "\xef\xbb\xbfone\r\n\rthree");
     require(source_file_split(&file));
     assert_string_equal(source_file_line(&file, 1), "one");
     assert_string_equal(source_file_line(&file, 3), "three");

@@ -29,7 +29,7 @@ static void fill_functions(void *state, struct table_sink *sink)
     const struct function_table *functions = profile->context->functions;
     SCOPED(vector) u32_vector order = {0};
     vector_reserve(&order, 1);
-    for (function_id id = 1; id < function_table_count(functions); id++) {
+    for (function_id id = 1; id < profile->function_count; id++) {
         if (cpu_profile_shows(profile, profile->by_function[id].total))
             vector_push(&order, id);
     }
@@ -82,7 +82,7 @@ static void fill_modules(void *state, struct table_sink *sink)
     const struct cpu_profile *profile = state;
     const struct function_table *functions = profile->context->functions;
     SCOPED(ranking) struct ranking modules = {0};
-    for (function_id id = 1; id < function_table_count(functions); id++)
+    for (function_id id = 1; id < profile->function_count; id++)
         ranking_add_text(&modules, function_table_get(functions, id)->module,
                          profile->by_function[id].self);
     emit_named(profile, &modules, sink);

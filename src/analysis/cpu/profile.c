@@ -179,7 +179,7 @@ static struct error *cpu_finish(void *state)
     add_gaps(profile);
     call_tree_finish(&profile->tree);
     function_table_label(context->functions);
-    size_t function_count = function_table_count(context->functions);
+    size_t function_count = profile->function_count = function_table_count(context->functions);
     profile->by_function = NEW_ARRAY(struct call_cost, function_count);
     call_tree_by_function(&profile->tree, profile->by_function, function_count);
     cpu_profile_assess(profile);

@@ -61,6 +61,7 @@ struct cpu_profile {
     struct cost total; // with the gaps
     struct call_tree tree;
     struct ranking paths;          // by comm and call
+    size_t function_count;         // another view in the same report may add more
     struct call_cost *by_function; // by id
 
     struct listing source;

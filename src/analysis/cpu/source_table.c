@@ -56,6 +56,9 @@ static void add_rows(struct cpu_profile *profile, const u64_vector *keys, struct
             next_key = key_pair(file_id, 1);
         }
         uint64_t around = source_file_line(&file, line) ? CONTEXT_LINES : 0;
+        if (!around && file.modified_unix_ns)
+            quality_note(profile->context->quality,
+                         "%s lacks lines that ran, so it is not the file that was compiled.", path);
         uint64_t last = around ? min_u64(line + around, file.lines.count) : line;
         for (uint64_t at = max_u64((uint32_t)next_key, excess_u64(line, around)); at <= last;
              at++) {

@@ -10,6 +10,7 @@
 
 #define COPY_BYTES KIB(64)
 #define SPIN_NS MICROSECONDS(100)
+#define LONGEST_NAP_NS MICROSECONDS(250)
 
 int stopper_request(struct stopper *stopper, const struct task *task)
 {
@@ -84,7 +85,7 @@ void stopper_collect(struct stopper *stopper, uint64_t patience_ns)
         if (waited_ns >= patience_ns)
             return;
         if (kept && waited_ns > SPIN_NS)
-            nanosleep(&(struct timespec){0, 20000}, NULL);
+            nanosleep(&(struct timespec){0, (long)min_u64(waited_ns / 8, LONGEST_NAP_NS)}, NULL);
     }
 }
 
