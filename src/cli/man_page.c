@@ -76,6 +76,7 @@ void man_page_write(FILE *out)
         out,
         "record exits as its command did, with 128+N for signal N; with 0 when -d runs out; with "
         "125 when sonde itself fails; and with 126 or 127 when the command cannot be run or found. "
+        "timeout exits as GNU timeout does. "
         "The other commands exit with 0, or with 2 on failure.");
     fputs(".SH ENVIRONMENT\n", out);
     write_entry(out, "DEBUGINFOD_URLS",

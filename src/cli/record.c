@@ -138,7 +138,8 @@ static const struct flag sampling_flags[] = {
     {"wall", 0, FLAG_SWITCH, AT(request.recorder.capture.wall), NULL,
      "also record where threads wait, for `sonde report wall`"},
     {"frequency", 'F', FLAG_COUNT, AT(request.recorder.capture.frequency_hz), "HZ",
-     "samples for each second of CPU time (default 999)", .positive = true},
+     "samples for each second of CPU time (default 999, or 249 without perf events)",
+     .positive = true},
     {"event", 'e', FLAG_WORDS, AT(request.recorder.capture.events), "EVENT",
      "sample something other than time; for example cycles, cache-misses or page-faults; may "
      "repeat",

@@ -8,6 +8,7 @@ import time
 from harness import SONDE, Profile, Scenario, run
 
 STUBBORN = 'trap "echo got TERM" TERM; while :; do sleep 0.05 & wait; done'
+# Commands that signal their parent wait first: GNU timeout may not have noted their pid yet.
 COMMAND_LINES = [
     ["5", "true"], ["5", "sh", "-c", "echo out; exit 3"], ["0", "sleep", "0.1"],
     ["0.1", "sleep", "9"],
@@ -21,8 +22,9 @@ COMMAND_LINES = [
     ["0.2", "sh", "-c", 'trap "echo bye; exit 5" TERM; sleep 9 & wait'],
     ["--preserve-status", "0.2", "sh", "-c", 'trap "exit 0" TERM; sleep 9 & wait'],
     ["0.2", "sh", "-c", "kill -STOP $$"], ["0.2", "sh", "-c", "sleep 9 | cat"],
-    ["5", "sh", "-c", "kill -USR1 $$"], ["5", "sh", "-c", "kill -TERM $PPID; exec sleep 9"],
-    ["5", "sh", "-c", "kill -ALRM $PPID; exec sleep 9"],
+    ["5", "sh", "-c", "kill -USR1 $$"],
+    ["5", "sh", "-c", "sleep 0.2; kill -TERM $PPID; exec sleep 9"],
+    ["5", "sh", "-c", "sleep 0.2; kill -ALRM $PPID; exec sleep 9"],
     ["5", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"], ["5", "ls", "/proc/self/fd"],
     ["5", "echo", "-v", "-s"], ["--", "5", "true"], ["5", "./absent"], ["5", "/dev/null"],
     [], ["5"], ["soon", "true"], ["-1", "true"], ["-s", "NOPE", "5", "true"],
