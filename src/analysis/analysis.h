@@ -53,4 +53,11 @@ extern const struct analysis analysis_cpu;
 extern const struct analysis analysis_wall;
 extern const struct analysis analysis_hang;
 
+// The same for one thread under all its names. The mask keeps a damaged tid from giving the one key
+// that a map refuses.
+static inline uint64_t thread_key(const struct thread *thread)
+{
+    return key_pair(thread->tid & INT32_MAX, thread->generation);
+}
+
 void quality_note(struct quality *quality, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -64,8 +64,7 @@ static void wall_destroy(void *state)
 static uint32_t thread_index(struct wall *wall, thread_id id)
 {
     const struct thread *thread = catalog_thread(wall->context->catalog, id);
-    union map_value *place =
-        map_put(&wall->thread_places, key_pair(thread->tid & INT32_MAX, thread->generation));
+    union map_value *place = map_put(&wall->thread_places, thread_key(thread));
     if (!place->number) {
         vector_push(&wall->threads, (struct wall_thread){0});
         place->number = wall->threads.count;

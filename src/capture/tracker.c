@@ -131,7 +131,7 @@ void tracker_poll_mappings(struct tracker *tracker)
 }
 
 // Stacks of one round share a time, and so one reading.
-void tracker_refresh(struct tracker *tracker, struct task *task, uint64_t time_ns)
+static void tracker_refresh(struct tracker *tracker, struct task *task, uint64_t time_ns)
 {
     struct process *process = task->process;
     if (tracker->polls_mappings && time_ns > process->space_read_ns) {

@@ -32,8 +32,6 @@ void tracker_exit(struct tracker *tracker, struct task *task, uint64_t time_ns);
 void tracker_map(struct tracker *tracker, struct task *task, const struct mapped_code *code);
 // For a source that is not told of mappings: from now on, each stack looks for changes first.
 void tracker_poll_mappings(struct tracker *tracker);
-// Makes the task's mappings current.
-void tracker_refresh(struct tracker *tracker, struct task *task, uint64_t time_ns);
 // After changes were lost: every process's mappings are read again before their next use.
 void tracker_distrust(struct tracker *tracker);
 

@@ -1,6 +1,8 @@
 // One table describes a command. Parsing, --help, the man page and completion all come from it.
 #pragma once
 
+#include <errno.h>
+
 #include "base/error.h"
 #include "base/vector.h"
 
@@ -10,6 +12,12 @@ enum {
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127
 };
+
+// As a shell exits when an exec fails with that errno.
+static inline int exec_failure_status(int code)
+{
+    return code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
 
 // The comment gives the type of the member that the flag sets.
 enum flag_type {

@@ -1,6 +1,5 @@
 #include "pipeline/record.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -100,7 +99,7 @@ static struct error *run_record(void *parsed, struct operands operands, int *sta
     struct error *error = record_run(request, &result);
     if (error) {
         if (result.launch_failed)
-            *status = error->code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+            *status = exec_failure_status(error->code);
         return error;
     }
     if (result.totals.lost_events)

@@ -25,7 +25,7 @@ static struct error *run_allowing(struct operands operands, int *status)
         return error_new("--allow needs a command to run");
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     execvp(operands.items[0], operands.items);
-    *status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    *status = exec_failure_status(errno);
     return error_from_errno("cannot run %s", operands.items[0]);
 }
 

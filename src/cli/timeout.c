@@ -1,7 +1,6 @@
 #include "pipeline/timeout.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <strings.h>
@@ -118,7 +117,7 @@ static struct error *run_timeout(void *parsed, struct operands operands, int *st
     struct timeout_result result;
     struct error *error = timeout_run(request, &result);
     if (error && result.launch_failed)
-        *status = error->code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+        *status = exec_failure_status(error->code);
     TRY(error);
     if (result.die_by && prctl(PR_SET_DUMPABLE, 0) == 0) {
         sigset_t only;

@@ -59,7 +59,7 @@ struct error *recorder_start(struct recorder *recorder)
     recorder->start_ns = recorder->flushed_ns = recorder->epoch_ns = clock_now_ns();
     struct info *facts = &recorder->journal->facts;
     const struct capture_settings *capture = &recorder->settings->capture;
-    info_format(facts, "sonde.version", SONDE_VERSION);
+    info_set(facts, "sonde.version", SONDE_VERSION);
     info_format(facts, "sources", "cpu%s%s", capture->wall ? ",wall" : "",
                 capture->inspect ? ",hang" : "");
     info_set(facts, "clock", "monotonic");

@@ -129,7 +129,7 @@ static void fill_threads(void *state, struct table_sink *sink)
     for (thread_id id = 0; id < profile->threads.count; id++) {
         const struct thread *thread = catalog_thread(catalog, id);
         struct cost cost = cost_of_thread(&profile->threads.items[id]);
-        struct ranked *row = ranking_add(&threads, key_pair(thread->tid, thread->generation), cost);
+        struct ranked *row = ranking_add(&threads, thread_key(thread), cost);
         if (!row->detail ||
             cost_compare(cost, cost_of_thread(&profile->threads.items[row->detail])) < 0)
             row->detail = id;

@@ -37,8 +37,7 @@ static void hang_destroy(void *state)
 static uint32_t index_of(struct hang *hang, thread_id id)
 {
     const struct thread *thread = catalog_thread(hang->context->catalog, id);
-    union map_value *place =
-        map_put(&hang->places, key_pair(thread->tid & INT32_MAX, thread->generation));
+    union map_value *place = map_put(&hang->places, thread_key(thread));
     if (!place->number) {
         vector_push(&hang->threads, (struct hung_thread){0});
         place->number = hang->threads.count;

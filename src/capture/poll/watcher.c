@@ -138,6 +138,13 @@ static void note_refusal(struct watcher *watcher, struct watched *thread, const 
     thread->refused = true;
 }
 
+static void forget_wait(struct watched *thread)
+{
+    thread->wait = (struct built_stack){0};
+    thread->wait_read_ns = 0;
+    thread->wait_is_final = false;
+}
+
 static void watch_wait(struct watcher *watcher, struct watched *thread, struct task *task,
                        const struct blocked_call *call, uint64_t tracker_ns)
 {
@@ -172,9 +179,7 @@ static void look_at(struct watcher *watcher, struct watched *thread, struct task
     thread->seen_ns = watcher->looked_ns;
     if (has_run) {
         emit_wait(watcher, thread, task);
-        thread->wait = (struct built_stack){0};
-        thread->wait_read_ns = 0;
-        thread->wait_is_final = false;
+        forget_wait(thread);
     }
     bool wants_wait =
         settings->waits && !(settings->has_stack && settings->has_stack(settings->context, task));
@@ -316,12 +321,8 @@ void watcher_settle(struct watcher *watcher)
 
 void watcher_checkpoint(struct watcher *watcher)
 {
-    MAP_EACH(entry, &watcher->threads) {
-        struct watched *thread = entry->value.pointer;
-        thread->wait = (struct built_stack){0};
-        thread->wait_read_ns = 0;
-        thread->wait_is_final = false;
-    }
+    MAP_EACH(entry, &watcher->threads)
+        forget_wait(entry->value.pointer);
 }
 
 uint64_t watcher_sample_count(const struct watcher *watcher)
