@@ -1,12 +1,15 @@
 """Runs benchmarks beside their peers and prints Markdown tables. Nothing else should be running."""
 import argparse
+import importlib
 import pathlib
 import tempfile
 
-import cpu
-import snapshot
-
-BENCHMARKS = {"cpu": cpu.main, "snapshot": snapshot.main}
+# A benchmark is a module here with a main(folder, rounds).
+BENCHMARKS = sorted(
+    path.stem
+    for path in pathlib.Path(__file__).parent.glob("*.py")
+    if "\ndef main(folder" in path.read_text()
+)
 
 
 def main() -> None:
@@ -17,7 +20,7 @@ def main() -> None:
     for name in [arguments.name] if arguments.name else BENCHMARKS:
         print(f"## {name}", flush=True)
         with tempfile.TemporaryDirectory(prefix="sonde-bench-") as folder:
-            BENCHMARKS[name](pathlib.Path(folder), arguments.rounds)
+            importlib.import_module(name).main(pathlib.Path(folder), arguments.rounds)
 
 
 main()

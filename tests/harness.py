@@ -31,8 +31,14 @@ for variable in ("DEBUGINFOD_URLS", "SUDO_UID", "SUDO_GID"):
 SHARED = pathlib.Path(tempfile.mkdtemp(prefix="sonde-test-"))
 SHARED.chmod(0o755)
 atexit.register(shutil.rmtree, SHARED)
-SONDE = shutil.copy(os.environ.get("SONDE", ROOT / "build/bin/sonde"), SHARED / "sonde")
 os.umask(0o022)
+os.environ["XDG_CACHE_HOME"] = str(SHARED / "cache")
+(SHARED / "bin").mkdir()
+SONDE = shutil.copy(os.environ.get("SONDE", ROOT / "build/bin/sonde"), SHARED / "bin/sonde")
+# What sonde preloads or sends elsewhere, which it finds relative to itself.
+if (ROOT / "build/lib/sonde").exists():
+    shutil.copytree(ROOT / "build/lib/sonde", SHARED / "lib/sonde")
+CORPUS = pathlib.Path(os.environ.get("SONDE_CORPUS", ROOT.parent / "shared/corpus"))
 
 
 def run(*command, status=0, **options):
@@ -96,6 +102,7 @@ def paranoia():
         return None
 
 
+needs_corpus = unittest.skipUnless(CORPUS.is_dir(), "needs other tools' files in $SONDE_CORPUS")
 needs_root = unittest.skipUnless(IS_ROOT, "needs root")
 needs_perf = unittest.skipUnless(
     paranoia() is not None and (IS_ROOT or paranoia() <= 2), "needs perf events"

@@ -20,6 +20,11 @@ union field_places {
     uint64_t packed;
 };
 
+static uint64_t time_on_clock(uint64_t setting, uint64_t recording_begin_ns)
+{
+    return setting & TIME_ABSOLUTE ? setting & ~TIME_ABSOLUTE : recording_begin_ns + setting;
+}
+
 void filter_init(struct filter *filter, const struct filter_settings *settings,
                  const struct catalog *catalog, struct function_table *functions,
                  uint64_t recording_begin_ns)
@@ -28,8 +33,11 @@ void filter_init(struct filter *filter, const struct filter_settings *settings,
         .settings = settings,
         .catalog = catalog,
         .functions = functions,
-        .begin_ns = settings->begin_ns ? recording_begin_ns + settings->begin_ns : 0,
-        .end_ns = settings->end_ns ? recording_begin_ns + settings->end_ns - 1 : UINT64_MAX,
+        .begin_ns = settings->begin_ns ? time_on_clock(settings->begin_ns, recording_begin_ns) : 0,
+        // A duration's end is left out, and a timestamp is not.
+        .end_ns = settings->end_ns ? time_on_clock(settings->end_ns, recording_begin_ns) -
+                                         !(settings->end_ns & TIME_ABSOLUTE)
+                                   : UINT64_MAX,
         .tests_threads = settings->pids.count || settings->tids.count || settings->comms.count,
         .tests_stacks = settings->focus.count || settings->excluded_functions.count ||
                         settings->excluded_sources.count,
@@ -52,20 +60,27 @@ static bool allows(const u64_vector *allowed, uint64_t value)
     return !allowed->count || u64_vector_contains(allowed, value);
 }
 
+bool filter_allows_cpu(const struct filter *filter, uint64_t cpu)
+{
+    return allows(&filter->settings->cpus, cpu);
+}
+
+bool filter_allows_thread(const struct filter *filter, thread_id id)
+{
+    const struct filter_settings *settings = filter->settings;
+    const struct thread *thread = catalog_thread(filter->catalog, id);
+    bool named = !settings->comms.count;
+    VECTOR_EACH(pattern, &settings->comms)
+        named |= text_matches(*pattern, catalog_string(filter->catalog, thread->comm));
+    return named && allows(&settings->pids, thread->pid) && allows(&settings->tids, thread->tid);
+}
+
 static bool thread_passes(struct filter *filter, thread_id id)
 {
     vector_extend(&filter->thread_verdicts, (size_t)id + 1);
     uint8_t *verdict = &filter->thread_verdicts.items[id];
-    if (!*verdict) {
-        const struct filter_settings *settings = filter->settings;
-        const struct thread *thread = catalog_thread(filter->catalog, id);
-        bool named = !settings->comms.count;
-        VECTOR_EACH(pattern, &settings->comms)
-            named |= text_matches(*pattern, catalog_string(filter->catalog, thread->comm));
-        bool passes =
-            named && allows(&settings->pids, thread->pid) && allows(&settings->tids, thread->tid);
-        *verdict = passes ? MARK_KNOWN : MARK_EXCLUDED;
-    }
+    if (!*verdict)
+        *verdict = filter_allows_thread(filter, id) ? MARK_KNOWN : MARK_EXCLUDED;
     return *verdict == MARK_KNOWN;
 }
 

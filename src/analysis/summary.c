@@ -46,6 +46,27 @@ static void add_time(const struct analysis_context *context, struct table_sink *
     add_fact(sink, "recorded", "%s", buffer_text(&text));
 }
 
+// What decides whether times of a few nanoseconds can be compared between two recordings.
+static void add_probe_facts(const struct info *info, struct table_sink *sink)
+{
+    if (info_get(info, "probes.clock_hz"))
+        add_fact(sink, "probe clock",
+                 text_equals(text_of(info, "agent.clock"), "monotonic")
+                     ? "CLOCK_MONOTONIC, in place of the cycle counter"
+                     : "the cycle counter, at %.3f MHz",
+                 (double)info_number(info, "probes.clock_hz", 0) / 1e6);
+    if (info_get(info, "machine.boot_parameters"))
+        add_fact(sink, "boot parameters", "%s", text_of(info, "machine.boot_parameters"));
+    if (info_get(info, "target.peak_resident_bytes"))
+        add_fact(sink, "target's memory",
+                 "%s resident (at most %s), %s locked, %s in huge pages, %s swapped, as last seen",
+                 size_text(info_number(info, "target.resident_bytes", 0)).text,
+                 size_text(info_number(info, "target.peak_resident_bytes", 0)).text,
+                 size_text(info_number(info, "target.locked_bytes", 0)).text,
+                 size_text(info_number(info, "target.huge_page_bytes", 0)).text,
+                 size_text(info_number(info, "target.swapped_bytes", 0)).text);
+}
+
 static void fill_recording(void *state, struct table_sink *sink)
 {
     const struct analysis_context *context = state;
@@ -65,6 +86,8 @@ static void fill_recording(void *state, struct table_sink *sink)
         add_fact(sink, "sampling", "%s at %s Hz, %s", text_of(info, "cpu.events"),
                  text_of(info, "cpu.frequency_hz"),
                  info_number(info, "cpu.kernel_sampled", 0) ? "user and kernel" : "user code only");
+    if (text_list_contains(text_of(info, "sources"), "probes"))
+        add_probe_facts(info, sink);
     if (info_get(info, "recorder.cpu_ns"))
         add_fact(sink, "sonde's cost", "%s of CPU, %s of memory, a file of %s",
                  duration_text(info_number(info, "recorder.cpu_ns", 0)).text,

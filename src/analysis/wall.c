@@ -4,6 +4,7 @@
 // blocked time, and samples for running time and for the time that it waited for a CPU. What they
 // leave unexplained goes to a marker, so that functions add up to threads.
 #include "analysis/analysis.h"
+#include "analysis/kernel/wakers.h"
 #include "analysis/ranking.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -321,6 +322,13 @@ static void fill_stacks(void *state, struct table_sink *sink)
     }
 }
 
+static void fill_wakers(void *state, struct table_sink *sink)
+{
+    wakers_write(((const struct wall *)state)->context, sink);
+}
+
+static const struct table_maker wakers_table = {WAKERS_TABLE(0), fill_wakers};
+
 static const struct table_maker threads_table = {
     {"threads", "Threads' time",
      (const struct column[]){{"pid", COLUMN_ID, COLUMN_KEY},
@@ -358,6 +366,6 @@ const struct analysis analysis_wall = {
     .consume = wall_consume,
     .finish = wall_finish,
     .destroy = wall_destroy,
-    .tables =
-        (const struct table_maker *const[]){&threads_table, &functions_table, &stacks_table, NULL},
+    .tables = (const struct table_maker *const[]){&threads_table, &functions_table, &wakers_table,
+                                                  &stacks_table, NULL},
 };

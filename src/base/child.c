@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <limits.h>
 #include <pwd.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/file.h"
@@ -67,11 +69,26 @@ static bool become(const struct account *account)
     return true;
 }
 
+// Each message is an assignment with its NUL. An empty one is the release.
+static bool await_release(int channel)
+{
+    char message[2 * PATH_MAX] = {0};
+    while (TEMP_FAILURE_RETRY(read(channel, message, sizeof message - 1)) > 0) {
+        char *value = message;
+        const char *name = strsep(&value, "=");
+        if (!value)
+            return true;
+        const char *old = getenv(name) ?: "";
+        SCOPED(memory) char *joined = string_format("%s%s%s", value, *old ? ":" : "", old);
+        setenv(name, joined, 1);
+    }
+    return false;
+}
+
 _Noreturn static void run_when_released(int channel, char *const *command,
                                         const struct account *account)
 {
-    char release;
-    if (TEMP_FAILURE_RETRY(read(channel, &release, 1)) == 1) {
+    if (await_release(channel)) {
         struct start_failure failure = {.changing_user = account && !become(account)};
         if (!failure.changing_user)
             execvp(command[0], command);
@@ -99,11 +116,14 @@ struct error *child_fork(char *const *command, const struct account *account, st
     return NULL;
 }
 
-struct error *child_release(struct child *child, const char *program)
+struct error *child_release(struct child *child, const char *program,
+                            const text_vector *environment)
 {
     SCOPED(fd) int channel = fd_move(&child->channel);
     struct start_failure failure;
     // A child that was killed meanwhile takes nothing; waiting for it tells the rest.
+    VECTOR_EACH(assignment, environment)
+        send(channel, *assignment, strlen(*assignment) + 1, MSG_NOSIGNAL);
     send(channel, "", 1, MSG_NOSIGNAL);
     if (TEMP_FAILURE_RETRY(recv(channel, &failure, sizeof failure, 0)) != sizeof failure)
         return NULL;
@@ -120,6 +140,21 @@ void child_cleanup(struct child *child)
         return;
     fd_cleanup(&child->channel);
     waitpid(child->pid, NULL, 0);
+}
+
+char *program_find(const char *name)
+{
+    if (strchr(name, '/'))
+        return string_copy(name);
+    SCOPED(memory) char *folders = string_copy(getenv("PATH") ?: "/bin:/usr/bin");
+    char *rest = folders;
+    for (const char *folder; (folder = strsep(&rest, ":"));) {
+        SCOPED(memory) char *path = string_format("%s/%s", *folder ? folder : ".", name);
+        struct stat status;
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0)
+            return MOVE(path);
+    }
+    return NULL;
 }
 
 int child_exit_code(int wait_status)

@@ -31,9 +31,14 @@ MUST_USE struct error *child_fork(char *const *command, const struct account *ac
                                   struct child *child);
 // Returns once the command runs. If it cannot, the child is reaped, and the error's code is the
 // errno of the exec, or 0 for any other cause.
-MUST_USE struct error *child_release(struct child *child, const char *program);
+// Each "NAME=value" of `environment` goes in front of the value that it inherits, before a colon.
+MUST_USE struct error *child_release(struct child *child, const char *program,
+                                     const text_vector *environment);
 // Ends a child that was not released; does nothing for one that was.
 void child_cleanup(struct child *child);
+
+// The file that execvp() would run, or NULL. The caller frees it.
+char *program_find(const char *name);
 
 // A wait status as a shell reports it.
 int child_exit_code(int wait_status);

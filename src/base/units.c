@@ -142,6 +142,15 @@ struct short_text count_text(uint64_t count)
     return result;
 }
 
+struct short_text real_text(double value)
+{
+    if (value >= 9999.5 && value < 1e15)
+        return count_text((uint64_t)(value + 0.5));
+    struct short_text result;
+    snprintf(result.text, sizeof result.text, "%.4g", value);
+    return result;
+}
+
 struct short_text percent_text(double ratio)
 {
     if (ratio > 0 && ratio < 0.0005)

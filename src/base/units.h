@@ -22,5 +22,7 @@ struct short_text duration_text(uint64_t ns);
 struct short_text size_text(uint64_t bytes);
 // With thousands separators.
 struct short_text count_text(uint64_t count);
+// Four significant digits; whole numbers from 10,000 up have thousands separators.
+struct short_text real_text(double value);
 // One decimal, and never "100.0%" or "0.0%" unless that is exact.
 struct short_text percent_text(double ratio);

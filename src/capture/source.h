@@ -1,8 +1,13 @@
 // The one interface of all live sources, and what a recording gives them.
 #pragma once
 
+#include "capture/calls/settings.h"
+#include "capture/heap/heap_settings.h"
+#include "capture/kernel/kernel_source.h"
+#include "capture/probes/probe_settings.h"
 #include "model/info.h"
 #include "store/writer.h"
+#include "symbols/detours.h"
 #include "symbols/namer.h"
 
 enum target_scope {
@@ -15,11 +20,17 @@ enum target_scope {
 struct capture_settings {
     enum target_scope scope;
     u64_vector pids;
+    char *const *command; // for SCOPE_LAUNCHED
     const char *cgroup;
     uint64_t frequency_hz; // 0 lets the source choose
     bool wall;             // also record waiting
     bool inspect;          // at the end, record what each thread waits on; for source_poll
     text_vector events;    // none means the software clock
+    uint64_t keep_slow_ns; // if not 0, only the time around slower spans is kept
+    struct call_settings calls;
+    struct heap_settings heap;
+    struct kernel_settings kernel;
+    struct probe_settings probes;
 };
 
 // Facts and warnings on their way into the recording.
@@ -27,6 +38,7 @@ struct journal {
     struct info facts; // not yet written
     string_list notes; // all so far
     void (*warn)(const char *note);
+    const struct detours *detours; // a source that traces calls sets it, for all that unwind
 };
 
 // Tells the user now, and keeps the note for reports. Repeats are dropped, as is all past 50 notes.
@@ -40,6 +52,9 @@ struct source {
     uint64_t due_ns; // if not 0, it must also be drained at this time
     uint64_t event_count;
     uint64_t lost_count;
+    // "NAME=value" for a launched command, set by `open`. A value that the command has already
+    // is kept, after a colon.
+    string_list environment;
     MUST_USE struct error *(*start)(struct source *source, struct writer *writer,
                                     struct namer *namer);
     MUST_USE struct error *(*drain)(struct source *source);
@@ -47,12 +62,15 @@ struct source {
     void (*settle)(struct source *source);
     // A new epoch has begun: forget every id, and restate what is live.
     void (*checkpoint)(struct source *source);
+    // With SCOPE_PROCESSES: records one more process from now on. May be NULL.
+    MUST_USE struct error *(*adopt)(struct source *source, pid_t pid);
     // Ends capture and emits everything that is left.
     MUST_USE struct error *(*stop)(struct source *source);
     void (*destroy)(struct source *source);
 };
 
 struct source_type {
+    const char *name; // as the fact `sources` lists it
     // Acquires what the source needs without starting it. Its arguments outlive the source.
     MUST_USE struct error *(*open)(const struct capture_settings *settings, struct journal *journal,
                                    struct source **result);

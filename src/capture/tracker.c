@@ -35,6 +35,7 @@ struct tracker *tracker_create(struct writer *writer, uint32_t stream, struct na
     tracker->journal = journal;
     tracker->tasks.observer = (struct task_observer){tracker, on_task_gone, on_process_gone};
     tracker->builder = stack_builder_create(writer_catalog(writer), namer);
+    stack_builder_see_through(tracker->builder, journal->detours);
     return tracker;
 }
 
@@ -94,13 +95,10 @@ static void add_mapping(struct tracker *tracker, struct task *task, const struct
                  time_ns);
 }
 
-static void read_mappings(struct tracker *tracker, struct task *task, uint64_t time_ns)
+void tracker_read_range(struct tracker *tracker, struct task *task, uint64_t start, uint64_t end,
+                        uint64_t time_ns)
 {
     struct process *process = task->process;
-    if (!process->space_unknown)
-        return;
-    process->space_unknown = false;
-    process->space.count = 0;
     pid_t tid = 0;
     SCOPED(memory) char *maps = process->pid ? proc_read_maps((pid_t)process->pid, &tid) : NULL;
     // Files are opened through a thread that is sure to be alive.
@@ -110,7 +108,8 @@ static void read_mappings(struct tracker *tracker, struct task *task, uint64_t t
     char *rest = maps;
     for (const char *line; (line = text_next_line(&rest));) {
         struct proc_mapping listed;
-        if (!proc_parse_mapping(line, &listed) || !listed.executable)
+        if (!proc_parse_mapping(line, &listed) || !listed.executable || listed.end <= start ||
+            listed.start >= end)
             continue;
         struct mapped_code code = {
             .start = listed.start,
@@ -123,6 +122,16 @@ static void read_mappings(struct tracker *tracker, struct task *task, uint64_t t
         };
         add_mapping(tracker, reader, &code, true, time_ns);
     }
+}
+
+static void read_mappings(struct tracker *tracker, struct task *task, uint64_t time_ns)
+{
+    struct process *process = task->process;
+    if (!process->space_unknown)
+        return;
+    process->space_unknown = false;
+    process->space.count = 0;
+    tracker_read_range(tracker, task, 0, UINT64_MAX, time_ns);
 }
 
 void tracker_poll_mappings(struct tracker *tracker)
@@ -151,6 +160,11 @@ static void tracker_refresh(struct tracker *tracker, struct task *task, uint64_t
     read_mappings(tracker, task, time_ns);
 }
 
+struct stack_builder *tracker_builder(const struct tracker *tracker)
+{
+    return tracker->builder;
+}
+
 const struct map *tracker_processes(const struct tracker *tracker)
 {
     return &tracker->tasks.processes;
@@ -166,6 +180,19 @@ struct task *tracker_find(const struct tracker *tracker, uint32_t tid)
     return task_table_find(&tracker->tasks, tid);
 }
 
+static struct task *add_task(struct tracker *tracker, uint32_t pid, uint32_t tid,
+                             const char *fallback_comm, uint64_t time_ns)
+{
+    struct task *task = task_table_add(&tracker->tasks, pid, tid, NULL, time_ns);
+    struct proc_stat stat;
+    bool found = tid && proc_read_stat((pid_t)pid, (pid_t)tid, &stat);
+    task_rename(task, found ? stat.comm : fallback_comm);
+    if (tid && (!found || stat.exiting))
+        tracker->missed_exits = true;
+    emit(tracker, EVENT_THREAD_START, time_ns, task, &(struct thread_start_event){.existing = 1});
+    return task;
+}
+
 struct task *tracker_task(struct tracker *tracker, uint32_t pid, uint32_t tid, uint64_t time_ns)
 {
     // The kernel gives -1 for a thread that is nearly gone, and 0 for the idle thread and for those
@@ -173,16 +200,16 @@ struct task *tracker_task(struct tracker *tracker, uint32_t pid, uint32_t tid, u
     if (pid == UINT32_MAX || tid == UINT32_MAX)
         pid = tid = 0;
     struct task *task = task_table_find(&tracker->tasks, tid);
-    if (task && task->process->pid == pid)
-        return task;
-    task = task_table_add(&tracker->tasks, pid, tid, NULL, time_ns);
-    struct proc_stat stat;
-    bool found = tid && proc_read_stat((pid_t)pid, (pid_t)tid, &stat);
-    task_rename(task, found ? stat.comm : "[unknown]");
-    if (tid && (!found || stat.exiting))
-        tracker->missed_exits = true;
-    emit(tracker, EVENT_THREAD_START, time_ns, task, &(struct thread_start_event){.existing = 1});
-    return task;
+    return task && task->process->pid == pid ? task
+                                             : add_task(tracker, pid, tid, "[unknown]", time_ns);
+}
+
+void tracker_greet(struct tracker *tracker, uint32_t pid, uint32_t tid, const char *comm,
+                   uint64_t time_ns)
+{
+    const struct task *task = task_table_find(&tracker->tasks, tid);
+    if (!task || task->process->pid != pid || (task->ended_ns && tid != pid))
+        add_task(tracker, pid, tid, comm, time_ns);
 }
 
 void tracker_adopt(struct tracker *tracker, uint32_t pid, uint64_t time_ns)
@@ -194,6 +221,14 @@ void tracker_adopt(struct tracker *tracker, uint32_t pid, uint64_t time_ns)
         task = tracker_task(tracker, pid, (uint32_t)*tid, time_ns);
     if (task)
         read_mappings(tracker, task, time_ns);
+}
+
+void tracker_adopt_anew(struct tracker *tracker, uint32_t pid, uint64_t time_ns)
+{
+    tracker_exit_process(tracker, pid, time_ns);
+    map_remove(&tracker->tasks.processes, pid); // the old one lasts as long as its tasks
+    add_task(tracker, pid, pid, "[unknown]", time_ns);
+    tracker_adopt(tracker, pid, time_ns);
 }
 
 void tracker_fork(struct tracker *tracker, struct task *parent, uint32_t pid, uint32_t tid,
@@ -221,6 +256,17 @@ void tracker_exit(struct tracker *tracker, struct task *task, uint64_t time_ns)
         return;
     task->ended_ns = time_ns;
     emit(tracker, EVENT_THREAD_END, time_ns, task, NULL);
+}
+
+void tracker_exit_process(struct tracker *tracker, uint32_t pid, uint64_t time_ns)
+{
+    if (!map_find(&tracker->tasks.processes, pid))
+        return;
+    MAP_EACH(entry, &tracker->tasks.tasks) {
+        struct task *task = entry->value.pointer;
+        if (task->process->pid == pid)
+            tracker_exit(tracker, task, time_ns);
+    }
 }
 
 void tracker_map(struct tracker *tracker, struct task *task, const struct mapped_code *code)

@@ -25,10 +25,20 @@ thread_id tracker_thread_id(struct tracker *tracker, struct task *task);
 // Lists a running process with its threads and mappings.
 void tracker_adopt(struct tracker *tracker, uint32_t pid, uint64_t time_ns);
 
+// The same, in place of any earlier process or program with that id.
+void tracker_adopt_anew(struct tracker *tracker, uint32_t pid, uint64_t time_ns);
+// Lists a thread that is known to be new to the caller. `comm` serves if it is gone already.
+void tracker_greet(struct tracker *tracker, uint32_t pid, uint32_t tid, const char *comm,
+                   uint64_t time_ns);
+
 void tracker_fork(struct tracker *tracker, struct task *parent, uint32_t pid, uint32_t tid,
                   uint64_t time_ns);
 void tracker_exec(struct tracker *tracker, struct task *task, const char *comm, uint64_t time_ns);
 void tracker_exit(struct tracker *tracker, struct task *task, uint64_t time_ns);
+void tracker_exit_process(struct tracker *tracker, uint32_t pid, uint64_t time_ns);
+// Reads from /proc what code is now between those addresses, and leaves the rest as it is known.
+void tracker_read_range(struct tracker *tracker, struct task *task, uint64_t start, uint64_t end,
+                        uint64_t time_ns);
 void tracker_map(struct tracker *tracker, struct task *task, const struct mapped_code *code);
 // For a source that is not told of mappings: from now on, each stack looks for changes first.
 void tracker_poll_mappings(struct tracker *tracker);
@@ -37,6 +47,8 @@ void tracker_distrust(struct tracker *tracker);
 
 struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
                                  const struct stack_capture *capture);
+
+struct stack_builder *tracker_builder(const struct tracker *tracker);
 
 // See `settle` and `checkpoint` of struct source.
 void tracker_tidy(struct tracker *tracker, uint64_t time_ns);

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/error.h"
+#include "base/suggest.h"
 #include "base/vector.h"
 
 enum {
@@ -23,12 +24,14 @@ static inline int exec_failure_status(int code)
 enum flag_type {
     FLAG_SWITCH,   // bool
     FLAG_TEXT,     // const char *
+    FLAG_OPTIONAL, // const char *; a value only after "=", and "" without one
     FLAG_PATH,     // const char *
     FLAG_TEXTS,    // text_vector; the flag may repeat
     FLAG_PATHS,    // text_vector; the flag may repeat
     FLAG_WORDS,    // text_vector; separated by commas, and the flag may repeat
     FLAG_COUNT,    // uint64_t
     FLAG_DURATION, // uint64_t
+    FLAG_MOMENT,   // uint64_t; a duration, or a timestamp in nanoseconds, with TIME_ABSOLUTE
     FLAG_SIZE,     // uint64_t
     FLAG_NUMBERS,  // u64_vector, from "1,4-7"; the flag may repeat
     FLAG_PERCENT,  // double, as a ratio
@@ -41,10 +44,19 @@ struct flag {
     size_t offset;
     const char *value; // what help calls the value; NULL for a switch
     const char *help;
-    // Appends the values that it takes, or NULL. Only for FLAG_TEXT are others refused.
+    // Appends the values that it takes, or NULL. Others are refused where one text is set.
     void (*choices)(text_vector *choices);
     bool positive; // 0 is refused
 };
+
+// Whether its value may be the next word.
+static inline bool flag_takes_word(const struct flag *flag)
+{
+    return flag->type != FLAG_SWITCH && flag->type != FLAG_OPTIONAL;
+}
+
+// As in "--output FILE" or "--heap[=MODE]". The caller frees it.
+char *flag_synopsis(const struct flag *flag);
 
 struct flag_group {
     const char *title;
@@ -77,6 +89,7 @@ struct command {
     const char *topics_title;
     void (*topics)(topic_list *topics); // may be NULL
     bool runs_command;                  // its first operand ends the options
+    bool passes_options_on;             // options that it does not know are among its operands
     int failure_status;                 // 0 means EXIT_ERROR
 
     size_t arguments_size;
@@ -85,11 +98,24 @@ struct command {
     MUST_USE struct error *(*run)(void *arguments, struct operands operands, int *status);
 };
 
-extern const struct command command_record, command_timeout, command_snapshot, command_report,
-    command_export, command_doctor, command_help;
+extern const struct command command_record;
+extern const struct command command_report;
+extern const struct command command_query;
+extern const struct command command_export;
+extern const struct command command_view;
+extern const struct command command_import;
+extern const struct command command_timeout;
+extern const struct command command_snapshot;
+extern const struct command command_symfs;
+extern const struct command command_probes;
+extern const struct command command_doctor;
+extern const struct command command_help;
 // Ends with NULL.
 extern const struct command *const all_commands[];
 MUST_USE struct error *command_find(const char *name, const struct command **command);
+
+// Parses `words`, as command_parse() does, and runs it or shows its help.
+MUST_USE struct error *command_run(const struct command *command, char **words, int *status);
 
 // Visits each flag of a command.
 #define COMMAND_EACH_FLAG(each, group, command)                                            \
@@ -101,6 +127,3 @@ MUST_USE struct error *command_parse(const struct command *command, char **words
                                      struct operands *operands, bool *wants_help);
 // Frees the lists in `arguments`.
 void command_release(const struct command *command, void *arguments);
-// "unknown <what> '<word>'", with the nearest of `known` or else all of them.
-NEVER_NULL struct error *unknown_word_error(const char *what, const char *word,
-                                            const text_vector *known);

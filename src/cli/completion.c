@@ -45,7 +45,7 @@ static void write_bash_command(FILE *out, const struct command *command)
     SCOPED(buffer) struct buffer options = {0};
     COMMAND_EACH_FLAG(flag, group, command) {
         buffer_format(&options, " --%s", flag->name);
-        if (!flag->value)
+        if (!flag_takes_word(flag))
             continue;
         SCOPED(memory) char *choices = choice_words(flag);
         fprintf(out, "        --%s", flag->name);
@@ -98,7 +98,7 @@ static void write_zsh_flag(FILE *out, const struct flag *flag)
     else
         fprintf(out, "'--%s[", flag->name);
     write_brief(out, flag->help);
-    if (!flag->value)
+    if (!flag_takes_word(flag))
         fputs("]' \\\n", out);
     else if (*choices)
         fprintf(out, "]:%s:(%s)' \\\n", flag->value, choices);
@@ -146,7 +146,7 @@ static void write_fish(FILE *out)
             fprintf(out, "%s -l %s", lead, flag->name);
             if (flag->letter)
                 fprintf(out, " -s %c", flag->letter);
-            if (flag->value)
+            if (flag_takes_word(flag))
                 fprintf(out, " %s -a '%s'", takes_path(flag) ? "-r" : "-x", choices);
             fputs(" -d '", out);
             write_brief(out, flag->help);

@@ -5,6 +5,7 @@
 
 struct doctor_arguments {
     const char *format;
+    bool counters;
 };
 
 static struct error *run_doctor(void *parsed, struct operands operands, int *status)
@@ -13,7 +14,7 @@ static struct error *run_doctor(void *parsed, struct operands operands, int *sta
     if (operands.count)
         return error_new("unexpected '%s': doctor takes no operands", operands.items[0]);
     SCOPED(table_sink) struct table_sink *sink = console_sink(arguments->format, 0, 0);
-    return doctor_write(sink);
+    return arguments->counters ? doctor_write_counters(sink) : doctor_write(sink);
 }
 
 static void text_or_json(text_vector *choices)
@@ -25,6 +26,8 @@ static void text_or_json(text_vector *choices)
 static const struct flag doctor_flags[] = {
     {"format", 0, FLAG_TEXT, offsetof(struct doctor_arguments, format), "FORMAT", "text or json",
      text_or_json},
+    {"counters", 0, FLAG_SWITCH, offsetof(struct doctor_arguments, counters), NULL,
+     "list the counters and metrics that `record --counters` takes"},
     {0},
 };
 

@@ -59,10 +59,10 @@ void help_write_command(FILE *out, const struct command *command)
     COMMAND_EACH_FLAG(flag, group, command) {
         if (flag == group->flags)
             fprintf(out, "\n%s:\n", group->title);
+        SCOPED(memory) char *synopsis = flag_synopsis(flag);
         SCOPED(memory)
-        char *term = string_format("%c%c%c --%s%s%s", flag->letter ? '-' : ' ', flag->letter ?: ' ',
-                                   flag->letter ? ',' : ' ', flag->name, flag->value ? " " : "",
-                                   flag->value ?: "");
+        char *term = string_format("%c%c%c %s", flag->letter ? '-' : ' ', flag->letter ?: ' ',
+                                   flag->letter ? ',' : ' ', synopsis);
         write_entry(out, term, flag->help, TERM_WIDTH);
     }
     for (const char *const *example = command->examples; example && *example; example++)

@@ -5,7 +5,7 @@
 
 #include "cli/command.h"
 
-#define SONDE_TAGLINE "a profiler for Linux: whole stacks from unmodified programs, in a small file"
+#define SONDE_TAGLINE "a profiler and tracer for Linux, for unmodified programs"
 
 void help_write_overview(FILE *out);
 void help_write_command(FILE *out, const struct command *command);

@@ -2,11 +2,30 @@
 
 #include "base/text.h"
 #include "cli/console.h"
+#include "cli/fleet.h"
 #include "cli/help.h"
+#include "cli/history.h"
+#include "cli/remote.h"
 
+// clang-format off
 const struct command *const all_commands[] = {
-    &command_record,   &command_report, &command_export, &command_timeout,
-    &command_snapshot, &command_doctor, &command_help,   NULL};
+    &command_record,
+    &command_report,
+    &command_query,
+    &command_view, &command_export,
+    &command_import,
+    &command_timeout,
+    &command_snapshot,
+    &command_symfs,
+    HISTORY_COMMANDS,
+    &command_probes,
+    &command_push,
+    &command_fleet,
+    &command_doctor,
+    &command_help,
+    NULL,
+};
+// clang-format on
 
 struct error *command_find(const char *name, const struct command **command)
 {
@@ -21,7 +40,7 @@ struct error *command_find(const char *name, const struct command **command)
     return unknown_word_error("command", name, &names);
 }
 
-static struct error *run_command(const struct command *command, char **words, int *status)
+struct error *command_run(const struct command *command, char **words, int *status)
 {
     SCOPED(memory)
     void *arguments = command->defaults ? memory_copy(command->defaults, command->arguments_size)
@@ -61,10 +80,11 @@ int main(int count, char **words)
         return 0;
     }
     int status = 0;
+    remote_keep_words(words + 1);
     const struct command *command = NULL;
     SCOPED(error) struct error *error = command_find(words[1], &command);
     if (command)
-        error = run_command(command, words + 2, &status);
+        error = command_run(command, words + 2, &status);
     if (error)
         console_say("%s", error->message);
     return error && !status ? EXIT_ERROR : status;

@@ -46,7 +46,8 @@ static void write_command(FILE *out, const struct command *command)
         SCOPED(buffer) struct buffer term = {0};
         if (flag->letter)
             buffer_format(&term, "-%c, ", flag->letter);
-        buffer_format(&term, "--%s%s%s", flag->name, flag->value ? " " : "", flag->value ?: "");
+        SCOPED(memory) char *synopsis = flag_synopsis(flag);
+        buffer_append_text(&term, synopsis);
         write_entry(out, buffer_text(&term), flag->help);
     }
     if (!command->examples)

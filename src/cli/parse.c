@@ -1,52 +1,9 @@
 // Parses a command line by a command's table. Long options must be written in full, so that adding
 // one can never change what a script means; getopt_long() cannot be told that.
+#include "analysis/filter.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/command.h"
-
-enum {
-    MAX_COMPARED_LETTERS = 32,
-    MAX_LISTED_WORDS = 16
-};
-
-static size_t edit_distance(const char *left, const char *right)
-{
-    size_t columns = strnlen(right, MAX_COMPARED_LETTERS);
-    size_t row[MAX_COMPARED_LETTERS + 1] = {0};
-    for (size_t j = 0; j <= columns; j++)
-        row[j] = j;
-    for (size_t i = 0; i < MAX_COMPARED_LETTERS && left[i]; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= columns; j++) {
-            size_t replaced = diagonal + (left[i] != right[j - 1]);
-            diagonal = row[j];
-            row[j] = min_u64(replaced, min_u64(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[columns];
-}
-
-struct error *unknown_word_error(const char *what, const char *word, const text_vector *known)
-{
-    const char *nearest = NULL;
-    size_t least = min_u64(3, strlen(word) / 2 + 1);
-    SCOPED(buffer) struct buffer all = {0};
-    VECTOR_EACH(candidate, known) {
-        size_t distance = strlen(word) > 3 && text_starts_with(*candidate, word)
-                              ? 1
-                              : edit_distance(word, *candidate);
-        if (distance < least) {
-            least = distance;
-            nearest = *candidate;
-        }
-        buffer_format(&all, "%s%s", all.count ? ", " : "", *candidate);
-    }
-    if (nearest)
-        return error_new("unknown %s '%s'; did you mean '%s'?", what, word, nearest);
-    if (known->count > MAX_LISTED_WORDS || word[0] == '-')
-        return error_new("unknown %s '%s'; see --help", what, word);
-    return error_new("unknown %s '%s'; choose from %s", what, word, buffer_text(&all));
-}
 
 static struct error *check_choice(const struct flag *flag, const char *value)
 {
@@ -73,6 +30,7 @@ static struct error *set_value(const struct flag *flag, void *member, char *valu
 {
     switch (flag->type) {
     case FLAG_TEXT:
+    case FLAG_OPTIONAL:
     case FLAG_PATH:
         *(const char **)member = value;
         return flag->choices ? check_choice(flag, value) : NULL;
@@ -88,6 +46,13 @@ static struct error *set_value(const struct flag *flag, void *member, char *valu
         return number_list_parse(value, member);
     case FLAG_PERCENT:
         return parse_percent(value, member);
+    case FLAG_MOMENT:
+        // As seconds, so many digits would be centuries.
+        if (strspn(value, "0123456789") > 10 && !error_discard(count_parse(value, member))) {
+            *(uint64_t *)member |= TIME_ABSOLUTE;
+            break;
+        }
+        __attribute__((fallthrough));
     case FLAG_DURATION:
         TRY(duration_parse(value, member));
         break;
@@ -115,6 +80,10 @@ static struct error *apply(struct parser *parser, const struct flag_group *group
     if (flag->type == FLAG_SWITCH) {
         *(bool *)member = true;
         return attached ? error_new("--%s takes no value", flag->name) : NULL;
+    }
+    if (flag->type == FLAG_OPTIONAL && !attached) {
+        *(const char **)member = "";
+        return NULL;
     }
     if (!attached && !*parser->next)
         return error_new("--%s needs a value: %s", flag->name, flag->value);
@@ -151,6 +120,18 @@ static struct error *parse_letters(struct parser *parser, char *letters)
     return error_new("unknown option '-%c'; see --help", *letters);
 }
 
+static bool knows(const struct command *command, const char *word)
+{
+    size_t length = strcspn(word, "=");
+    COMMAND_EACH_FLAG(flag, group, command) {
+        if (word[1] == '-'
+                ? strlen(flag->name) == length - 2 && !strncmp(flag->name, word + 2, length - 2)
+                : flag->letter == word[1])
+            return true;
+    }
+    return false;
+}
+
 struct error *command_parse(const struct command *command, char **words, void *arguments,
                             struct operands *operands, bool *wants_help)
 {
@@ -165,6 +146,8 @@ struct error *command_parse(const struct command *command, char **words, void *a
             options_ended = true;
         } else if (text_equals(word, "--help") || text_equals(word, "-h")) {
             *wants_help = true;
+        } else if (command->passes_options_on && !knows(command, word)) {
+            operands->items[operands->count++] = word;
         } else {
             TRY(word[1] == '-' ? parse_long(&parser, word) : parse_letters(&parser, word + 1));
         }
@@ -178,8 +161,17 @@ void command_release(const struct command *command, void *arguments)
     COMMAND_EACH_FLAG(flag, group, command) {
         if (flag->type == FLAG_TEXTS || flag->type == FLAG_PATHS || flag->type == FLAG_WORDS ||
             flag->type == FLAG_NUMBERS)
-            vector_cleanup((char *)arguments + group->offset + flag->offset);
+            free(MOVE(*(void **)((char *)arguments + group->offset +
+                                 flag->offset))); // two flags may share one
     }
+}
+
+char *flag_synopsis(const struct flag *flag)
+{
+    return string_format(flag->type == FLAG_OPTIONAL ? "--%s[=%s]"
+                         : flag->value               ? "--%s %s"
+                                                     : "--%s",
+                         flag->name, flag->value);
 }
 
 void topic_list_cleanup(topic_list *topics)

@@ -5,8 +5,15 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/call_flags.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "cli/fleet.h"
+#include "cli/heap_flags.h"
+#include "cli/probe_flags.h"
+#include "cli/remote.h"
+#include "cli/vtune.h"
+#include "fleet/continuous.h"
 #include "perf/counter.h"
 
 // Below these, an epoch would hold little but its own definitions.
@@ -19,12 +26,17 @@ struct record_arguments {
     bool whole_machine;
     const char *user;
     bool quiet;
+    bool vtune;
+    struct continuous_settings continuous;
+    const char *on;
 };
 
 static struct error *choose_scope(struct record_arguments *arguments, struct operands operands)
 {
     struct capture_settings *capture = &arguments->request.recorder.capture;
     int named = (capture->pids.count > 0) + (capture->cgroup != NULL) + arguments->whole_machine;
+    if (arguments->continuous.is_on && !named && !operands.count)
+        named = arguments->whole_machine = true;
     if (named > 1)
         return error_new("choose one of -p, --cgroup and -a");
     if (!named && !operands.count)
@@ -35,7 +47,26 @@ static struct error *choose_scope(struct record_arguments *arguments, struct ope
                      : capture->cgroup          ? SCOPE_CGROUP
                      : arguments->whole_machine ? SCOPE_MACHINE
                                                 : SCOPE_LAUNCHED;
-    arguments->request.command = operands.count ? operands.items : NULL;
+    capture->command = arguments->request.command = operands.count ? operands.items : NULL;
+    return NULL;
+}
+
+// Each adds its source if its flags ask for it.
+static struct error *choose_sources(struct record_arguments *arguments)
+{
+    struct recorder_settings *settings = &arguments->request.recorder;
+    const struct capture_settings *capture = &settings->capture;
+
+    TRY(call_flags_apply(settings));
+    TRY(probe_flags_apply(settings));
+    TRY(heap_choose(settings));
+    if (capture->kernel.parts)
+        recorder_settings_add(settings, &source_kernel);
+    if (arguments->cpu || capture->wall || capture->events.count || capture->frequency_hz ||
+        !settings->sources[0])
+        recorder_settings_add(settings, &source_cpu);
+    if (capture->wall && !capture->kernel.parts)
+        recorder_settings_add(settings, &source_wakers);
     return NULL;
 }
 
@@ -51,6 +82,22 @@ static struct error *check_bounds(const struct file_settings *file)
     return NULL;
 }
 
+static struct error *check_continuous(const struct record_arguments *arguments)
+{
+    const struct continuous_settings *continuous = &arguments->continuous;
+    const struct file_settings *file = &arguments->request.recorder.file;
+    if (!continuous->is_on &&
+        (continuous->url || continuous->labels.count || continuous->interval_ns ||
+         continuous->spool || continuous->spool_bytes))
+        return error_new("--store, --label and the spool are for --continuous; to upload one "
+                         "recording, use sonde push");
+    if (continuous->is_on && (arguments->on || arguments->vtune || file->keep_last_ns ||
+                              file->max_bytes || !text_equals(file->path, DEFAULT_RECORDING)))
+        return error_new("--continuous keeps no file and runs here, so it does not go with -o, "
+                         "--keep-last, --max-size, --on or --vtune");
+    return NULL;
+}
+
 static void inform(const char *progress)
 {
     console_say("%s", progress);
@@ -60,16 +107,18 @@ static void stay_quiet(const char *progress)
 {
 }
 
-static void say_what_was_written(const char *path, const struct recorder_totals *totals)
+static void say_what_was_written(const char *path, const struct recorder_totals *totals,
+                                 bool only_samples)
 {
     SCOPED(buffer) struct buffer next = {0};
     if (!text_equals(path, DEFAULT_RECORDING)) {
         vector_push(&next, ' ');
         text_append_shell_word(&next, path);
     }
-    console_say("%s samples in %s, %s written; see them with: sonde report%s",
-                count_text(totals->events).text, duration_text(totals->duration_ns).text,
-                size_text(totals->file_bytes).text, buffer_text(&next));
+    console_say("%s %s in %s, %s written; see them with: sonde report%s",
+                count_text(totals->events).text, only_samples ? "samples" : "events",
+                duration_text(totals->duration_ns).text, size_text(totals->file_bytes).text,
+                buffer_text(&next));
 }
 
 static struct error *run_record(void *parsed, struct operands operands, int *status)
@@ -77,9 +126,19 @@ static struct error *run_record(void *parsed, struct operands operands, int *sta
     struct record_arguments *arguments = parsed;
     struct record_request *request = &arguments->request;
     struct file_settings *file = &request->recorder.file;
-    TRY(choose_scope(arguments, operands));
     TRY(check_bounds(file));
-    request->recorder.sources[0] = &source_cpu;
+    TRY(check_continuous(arguments));
+    if (arguments->vtune && (arguments->whole_machine || arguments->user))
+        return error_new("--vtune does not go with -a or --user");
+    if (arguments->vtune)
+        return choose_sources(arguments)
+                   ?: vtune_record(request, operands, arguments->on, arguments->quiet, status);
+    if (remote_is_asked(arguments->on))
+        return remote_record(arguments->on, request, operands.count, arguments->quiet, status);
+    TRY(remote_prepare_target(&request->recorder, operands.items[0]));
+    TRY(application_find(&request->application, &request->recorder.capture.pids));
+    TRY(choose_scope(arguments, operands));
+    TRY(choose_sources(arguments));
     request->warn = console_warn;
     request->inform = arguments->quiet ? stay_quiet : inform;
 
@@ -96,7 +155,9 @@ static struct error *run_record(void *parsed, struct operands operands, int *sta
     }
 
     struct record_result result;
-    struct error *error = record_run(request, &result);
+    struct error *error = arguments->continuous.is_on
+                              ? continuous_run(&arguments->continuous, request, &result)
+                              : record_run(request, &result);
     if (error) {
         if (result.launch_failed)
             *status = exec_failure_status(error->code);
@@ -105,8 +166,9 @@ static struct error *run_record(void *parsed, struct operands operands, int *sta
     if (result.totals.lost_events)
         console_say("note: %s events were lost; the report says more",
                     count_text(result.totals.lost_events).text);
-    if (!arguments->quiet)
-        say_what_was_written(file->path, &result.totals);
+    if (!arguments->quiet && !arguments->continuous.is_on)
+        say_what_was_written(file->path, &result.totals,
+                             request->recorder.sources[0] == &source_cpu);
     *status = result.exit_code;
     return NULL;
 }
@@ -124,6 +186,11 @@ static const struct flag target_flags[] = {
      "attach to running processes and their descendants"},
     {"cgroup", 0, FLAG_PATH, AT(request.recorder.capture.cgroup), "DIR",
      "record everything in a cgroup"},
+    {"app", 0, FLAG_TEXT, AT(request.application.pattern), "PATTERN",
+     "attach to every process of a program or an Android package, later ones too"},
+    {"unit", 0, FLAG_TEXT, AT(request.application.unit), "NAME",
+     "attach to every process of a systemd service, later ones too"},
+    ON_FLAG(AT(on)),
     {"all", 'a', FLAG_SWITCH, AT(whole_machine), NULL, "record the whole machine"},
     {"user", 0, FLAG_TEXT, AT(user), "USER",
      "run the command as this user; under sudo the default is whoever ran sudo"},
@@ -136,6 +203,10 @@ static const struct flag sampling_flags[] = {
     {"cpu", 0, FLAG_SWITCH, AT(cpu), NULL, "sample running threads (the default)"},
     {"wall", 0, FLAG_SWITCH, AT(request.recorder.capture.wall), NULL,
      "also record where threads wait, for `sonde report wall`"},
+    {"vtune", 0, FLAG_SWITCH, AT(vtune), NULL,
+     "have Intel VTune collect hotspots, and import them"},
+    {"kernel", 0, FLAG_OPTIONAL, AT(request.recorder.capture.kernel.parts), "PARTS",
+     "record the kernel's events: all, or some of " KERNEL_PARTS "; needs root"},
     {"frequency", 'F', FLAG_COUNT, AT(request.recorder.capture.frequency_hz), "HZ",
      "samples for each second of CPU time (default 999, or 249 without perf events)",
      .positive = true},
@@ -155,6 +226,8 @@ static const struct flag file_flags[] = {
      "drop what is older than this", .positive = true},
     {"max-size", 0, FLAG_SIZE, AT(request.recorder.file.max_bytes), "SIZE",
      "drop the oldest part to keep the file under this size", .positive = true},
+    {"keep-slow", 0, FLAG_DURATION, AT(request.recorder.capture.keep_slow_ns), "DURATION",
+     "keep only the time around transactions, scopes and calls that take longer", .positive = true},
     {"quiet", 'q', FLAG_SWITCH, AT(quiet), NULL, "print only warnings and errors"},
     {0},
 };
@@ -172,10 +245,17 @@ const struct command command_record = {
     .examples =
         (const char *const[]){"sonde record -- xz -k large.tar", "sonde record -p 1234 -d 10s",
                               "sudo sonde record -a --keep-last 5m", NULL},
-    .groups = (const struct flag_group[]){{"What to record", target_flags},
-                                          {"Sampling", sampling_flags},
-                                          {"The file", file_flags},
-                                          {0}},
+    .groups =
+        (const struct flag_group[]){
+            {"What to record", target_flags},
+            {"Sampling", sampling_flags},
+            {"The heap", heap_record_flags, AT(request.recorder.capture.heap)},
+            {"Calls", call_flags, AT(request.recorder.capture.calls)},
+            {"Probes", probe_flags, AT(request.recorder.capture.probes)},
+            {"The file", file_flags},
+            {"Into a shared store", continuous_flags, AT(continuous)},
+            {0},
+        },
     .runs_command = true,
     .failure_status = EXIT_SONDE_FAILED,
     .arguments_size = sizeof(struct record_arguments),

@@ -2,7 +2,11 @@
 
 #include "base/text.h"
 #include "cli/console.h"
+#include "cli/explain_flags.h"
+#include "cli/lami.h"
+#include "cli/probe_flags.h"
 #include "cli/reading.h"
+#include "pipeline/input.h"
 
 enum {
     SUMMARY_ROWS = 10,
@@ -15,6 +19,7 @@ struct report_arguments {
     struct report_request request;
     const char *format;
     uint64_t limit;
+    struct lami_arguments lami;
 };
 
 // A first operand is a view if there is one of that name, and else a file.
@@ -41,7 +46,8 @@ static struct error *run_report(void *parsed, struct operands operands, int *sta
     TRY(read_operands(request, operands, &path));
     TRY(report_request_check(request));
     bool is_csv = text_equals(arguments->format, "csv");
-    if (request->options.function && !request->tables.count)
+    if (request->options.function && !request->tables.count &&
+        (request->analysis == &analysis_cpu || request->analysis == &analysis_summary))
         vector_push(&request->tables, "source");
     if (is_csv && request->tables.count > 1)
         return error_new("CSV holds one table; name only one with --table");
@@ -51,15 +57,25 @@ static struct error *run_report(void *parsed, struct operands operands, int *sta
         request->options.min_tree_ratio =
             text_equals(arguments->format, "text") ? TEXT_TREE_RATIO : 0;
 
-    SCOPED(recording) struct recording *recording = NULL;
-    SCOPED(report) struct report *report = NULL;
-    TRY(input_open(path, &recording));
-    TRY(report_create(recording, request, &report));
+    uint64_t limit = arguments->limit;
     uint64_t default_limit = request->tables.count                    ? SINGLE_TABLE_ROWS
                              : request->analysis == &analysis_summary ? SUMMARY_ROWS
                                                                       : VIEW_ROWS;
+    request->options.kernel.limit = limit;
+    request->options.kernel.default_limit = request->for_people ? default_limit : 0;
+    if (request->options.interval_ns && request->analysis->write)
+        limit = 0;
+    const struct lami_arguments *lami = &arguments->lami;
+    if (text_equals(arguments->format, "lami") || lami->version || lami->metadata ||
+        lami->compatibility || lami->progress)
+        return lami_run(lami, request, path, limit);
+
+    SCOPED(recording) struct recording *recording = NULL;
+    SCOPED(report) struct report *report = NULL;
+    TRY(input_open_for(path, request, &recording));
+    TRY(report_create(recording, request, &report));
     SCOPED(table_sink)
-    struct table_sink *sink = console_sink(arguments->format, arguments->limit, default_limit);
+    struct table_sink *sink = console_sink(arguments->format, limit, default_limit);
     TRY(report_write(report, sink));
     if (is_csv)
         console_say_quality(report_quality(report));
@@ -87,10 +103,17 @@ static void table_choices(text_vector *choices)
     }
 }
 
+static void report_format_choices(text_vector *choices)
+{
+    format_choices(choices);
+    vector_push(choices, "lami");
+}
+
 #define AT(member) offsetof(struct report_arguments, member)
 
 static const struct flag output_flags[] = {
-    {"format", 0, FLAG_TEXT, AT(format), "FORMAT", "text, json or csv", format_choices},
+    {"format", 0, FLAG_TEXT, AT(format), "FORMAT", "text, json, csv or lami",
+     report_format_choices},
     {"table", 0, FLAG_WORDS, AT(request.tables), "NAME", "show only this table; may repeat",
      table_choices},
     {"limit", 0, FLAG_COUNT, AT(limit), "N",
@@ -99,6 +122,16 @@ static const struct flag output_flags[] = {
      "the function of the source and disassembly tables (default: the costliest)"},
     {"min-percent", 0, FLAG_PERCENT, AT(request.options.min_tree_ratio), "PERCENT",
      "leave smaller branches out of call trees (default: 1 in text, else 0)"},
+    {0},
+};
+
+static const struct flag period_flags[] = {
+    {"period", 0, FLAG_TEXTS, AT(request.options.kernel.periods), "DEFINITION",
+     "'[NAME[(PARENT)]] : BEGIN [: END]', as in lttng-analyses; may repeat"},
+    {"period-captures", 0, FLAG_TEXTS, AT(request.options.kernel.captures), "DEFINITION",
+     "'NAME : CAPTURE = $evt.FIELD, ... [: those of its end]'; may repeat"},
+    {"group-by", 0, FLAG_WORDS, AT(request.options.kernel.groups), "NAME.CAPTURE",
+     "add a table of periods by these captures"},
     {0},
 };
 
@@ -116,10 +149,15 @@ const struct command command_report = {
                               "sonde report cpu --table callers --focus 'malloc*'",
                               "sonde report cpu --function parse --table source,disassembly",
                               "sonde report cpu --format json", NULL},
-    .groups = (const struct flag_group[]){{"Output", output_flags},
-                                          {"Filters", filter_flags, AT(request)},
-                                          {"Names and sources", naming_flags, AT(request)},
-                                          {0}},
+    .groups =
+        (const struct flag_group[]){{"Output", output_flags},
+                                    {"Filters", filter_flags, AT(request)},
+                                    {"Names and sources", naming_flags, AT(request)},
+                                    {"Transactions", txn_flags, AT(request.options.txn)},
+                                    {"Explaining", explain_flags, AT(request.options.explain)},
+                                    {"Periods", period_flags},
+                                    {"For Trace Compass", lami_flags, AT(lami)},
+                                    {0}},
     .topics_title = "Views",
     .topics = list_views,
     .arguments_size = sizeof(struct report_arguments),

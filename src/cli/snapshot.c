@@ -8,14 +8,19 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/console.h"
-#include "pipeline/diagnosis.h"
+#include "cli/page_output.h"
+#include "cli/remote.h"
 
 struct snapshot_arguments {
     uint64_t pid;
     uint64_t sample_ns;
     const char *output;
     const char *format;
+    const char *html;
     bool allow;
+    const char *on;
+    text_vector symbol_directories;
+    struct error *showing_error;
 };
 
 // The permission outlives the exec. Without Yama the call fails, and none is needed.
@@ -29,9 +34,46 @@ static struct error *run_allowing(struct operands operands, int *status)
     return error_from_errno("cannot run %s", operands.items[0]);
 }
 
+// `fd` is a recording that was made elsewhere, or -1 to make one now.
+static struct error *diagnose(const struct snapshot_arguments *arguments, pid_t pid,
+                              const char *subject, int fd)
+{
+    SCOPED(memory) char *path = console_expand_path(arguments->output, pid);
+    struct diagnosis_request request = {pid,
+                                        subject,
+                                        arguments->sample_ns,
+                                        {path, .forwarder = remote_forwarder},
+                                        text_equals(arguments->format, "text"),
+                                        &arguments->symbol_directories,
+                                        pid,
+                                        arguments->html,
+                                        page_file_write};
+    console_set_owner(&request.file);
+    SCOPED(table_sink) struct table_sink *sink = console_sink(arguments->format, 0, 10);
+    return fd < 0 ? diagnosis_run(&request, sink) : diagnosis_show(&request, fd, sink);
+}
+
+static void show(void *parsed, pid_t pid, int fd)
+{
+    struct snapshot_arguments *arguments = parsed;
+    arguments->showing_error = diagnose(arguments, pid, NULL, fd);
+}
+
+static struct error *run_elsewhere(struct snapshot_arguments *arguments, int *status)
+{
+    const struct remote_diagnosis request = {arguments->on, &arguments->symbol_directories,
+                                             arguments->allow, show, arguments};
+    int wait_status = 0;
+    struct error *error = remote_diagnose(&request, &wait_status);
+    *status = child_exit_code(wait_status);
+    return error_first(error, arguments->showing_error);
+}
+
 static struct error *run_snapshot(void *parsed, struct operands operands, int *status)
 {
-    const struct snapshot_arguments *arguments = parsed;
+    struct snapshot_arguments *arguments = parsed;
+    if (remote_is_asked(arguments->on))
+        return run_elsewhere(arguments, status);
     if (arguments->allow)
         return run_allowing(operands, status);
     if (!arguments->pid || operands.count)
@@ -42,12 +84,7 @@ static struct error *run_snapshot(void *parsed, struct operands operands, int *s
 
     SCOPED(memory) char *comm = file_text("/proc/%d/comm", pid);
     SCOPED(memory) char *subject = string_format("%s (pid %d)", comm ?: "?", pid);
-    SCOPED(memory) char *path = console_expand_path(arguments->output, pid);
-    struct diagnosis_request request = {
-        pid, subject, arguments->sample_ns, {path}, text_equals(arguments->format, "text")};
-    console_set_owner(&request.file);
-    SCOPED(table_sink) struct table_sink *sink = console_sink(arguments->format, 0, 10);
-    return diagnosis_run(&request, sink);
+    return diagnose(arguments, pid, subject, -1);
 }
 
 #define AT(member) offsetof(struct snapshot_arguments, member)
@@ -59,6 +96,9 @@ static const struct flag snapshot_flags[] = {
     {"output", 'o', FLAG_PATH, AT(output), "FILE",
      "save a recording too; %p is the pid, and %t the time"},
     {"format", 0, FLAG_TEXT, AT(format), "FORMAT", "text, json or csv", format_choices},
+    PAGE_FLAG(AT(html)),
+    ON_FLAG(AT(on)),
+    SYMBOLS_FLAG(AT(symbol_directories)),
     {"allow", 0, FLAG_SWITCH, AT(allow), NULL,
      "instead, become a command that Yama lets this user's other processes inspect"},
     {0},

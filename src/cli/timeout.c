@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <strings.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -12,13 +13,17 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/console.h"
-#include "pipeline/diagnosis.h"
+#include "cli/page_output.h"
+#include "cli/remote.h"
 
 struct timeout_arguments {
     struct timeout_request request; // first, so that it leads back to the rest
     const char *signal;
     const char *kill_after;
     const char *output;
+    const char *html;
+    const char *on;
+    text_vector symbol_directories;
 };
 
 // GNU timeout takes whatever strtod() does, such as 1e3 and inf. We also take our own units.
@@ -67,12 +72,39 @@ static void say(const char *line)
         return;
 }
 
+// `fd` is a recording that was made elsewhere, or -1 to make one now.
+static void show(void *parsed, pid_t pid, int fd)
+{
+    const struct timeout_arguments *arguments = parsed;
+    SCOPED(buffer) struct buffer subject = {0};
+    text_append_command(&subject, arguments->request.command);
+    SCOPED(memory) char *path = console_expand_path(arguments->output, pid);
+    struct diagnosis_request diagnosis = {getpid(),
+                                          buffer_text(&subject),
+                                          arguments->request.sample_ns,
+                                          {path, .forwarder = remote_forwarder},
+                                          true,
+                                          &arguments->symbol_directories,
+                                          pid,
+                                          arguments->html,
+                                          page_file_write};
+    console_set_owner(&diagnosis.file);
+    setvbuf(stderr, NULL, _IOLBF, 0);
+    SCOPED(table_sink)
+    struct table_sink *sink =
+        text_sink_create((struct render_settings){stderr, .default_limit = 10});
+    SCOPED(error)
+    struct error *error =
+        fd < 0 ? diagnosis_run(&diagnosis, sink) : diagnosis_show(&diagnosis, fd, sink);
+    if (error)
+        console_say("%s", error->message);
+    else if (path && !remote_forwarder)
+        console_say("saved as %s", path);
+}
+
 static void diagnose(const struct timeout_request *request, enum timeout_cause cause, pid_t pid,
                      uint64_t run)
 {
-    const struct timeout_arguments *arguments = (const struct timeout_arguments *)request;
-    SCOPED(buffer) struct buffer subject = {0};
-    text_append_command(&subject, request->command);
     SCOPED(buffer) struct buffer why = {0};
     if (cause == CAUSE_SIGNAL)
         buffer_append_text(&why, "was told to end");
@@ -84,20 +116,19 @@ static void diagnose(const struct timeout_request *request, enum timeout_cause c
     if (request->runs > 1)
         buffer_format(&why, " in run %" PRIu64, run);
     console_say("%s %s", request->command[0], buffer_text(&why));
+    show((void *)request, pid, -1);
+}
 
-    SCOPED(memory) char *path = console_expand_path(arguments->output, pid);
-    struct diagnosis_request diagnosis = {
-        getpid(), buffer_text(&subject), request->sample_ns, {path}, true};
-    console_set_owner(&diagnosis.file);
-    setvbuf(stderr, NULL, _IOLBF, 0);
-    SCOPED(table_sink)
-    struct table_sink *sink =
-        text_sink_create((struct render_settings){stderr, .default_limit = 10});
-    SCOPED(error) struct error *error = diagnosis_run(&diagnosis, sink);
-    if (error)
-        console_say("%s", error->message);
-    else if (path)
-        console_say("saved as %s", path);
+static struct error *run_elsewhere(struct timeout_arguments *arguments,
+                                   struct timeout_result *result)
+{
+    const struct remote_diagnosis request = {arguments->on, &arguments->symbol_directories, true,
+                                             show, arguments};
+    int status = 0;
+    struct error *error = remote_diagnose(&request, &status);
+    *result = (struct timeout_result){.exit_code = child_exit_code(status),
+                                      .die_by = WIFSIGNALED(status) ? WTERMSIG(status) : 0};
+    return error;
 }
 
 static struct error *run_timeout(void *parsed, struct operands operands, int *status)
@@ -115,7 +146,8 @@ static struct error *run_timeout(void *parsed, struct operands operands, int *st
     request->say = say;
 
     struct timeout_result result;
-    struct error *error = timeout_run(request, &result);
+    struct error *error = remote_is_asked(arguments->on) ? run_elsewhere(arguments, &result)
+                                                         : timeout_run(request, &result);
     if (error && result.launch_failed)
         *status = exec_failure_status(error->code);
     TRY(error);
@@ -158,6 +190,9 @@ static const struct flag diagnosis_flags[] = {
      .positive = true},
     {"kill-tree", 0, FLAG_SWITCH, AT(request.kill_tree), NULL,
      "signal also the descendants that have left the process group"},
+    PAGE_FLAG(AT(html)),
+    ON_FLAG(AT(on)),
+    SYMBOLS_FLAG(AT(symbol_directories)),
     {0},
 };
 

@@ -187,6 +187,15 @@ uint64_t binary_code_shift(const struct binary *binary, uint64_t file_offset, ui
     return shift;
 }
 
+uint64_t binary_code_offset(const struct binary *binary)
+{
+    VECTOR_EACH(segment, &binary->segments) {
+        if (segment->executable)
+            return segment->file_offset;
+    }
+    return 0;
+}
+
 size_t binary_read(const struct binary *binary, uint64_t address, void *data, size_t size)
 {
     const struct segment *segment = binary_segment_at(binary, address);
@@ -215,6 +224,12 @@ Elf_Scn *section_find(Elf *elf, const char *name, GElf_Shdr *header)
         }
     }
     return NULL;
+}
+
+bool binary_has_names(const struct binary *binary)
+{
+    SCOPED(elf) Elf *elf = binary_begin_elf(binary);
+    return section_find(elf, ".symtab", NULL) || section_find(elf, ".debug_info", NULL);
 }
 
 Elf_Data *section_contents(Elf *elf, const char *name)

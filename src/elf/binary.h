@@ -49,11 +49,16 @@ DEFINE_SCOPED(binary)
 // False once the file has been written to in place. Check it after reading.
 bool binary_is_unchanged(const struct binary *binary);
 
+// Whether it has a symbol table or DWARF.
+bool binary_has_names(const struct binary *binary);
+
 bool binary_address_of(const struct binary *binary, uint64_t file_offset, uint64_t *address);
 // The segment that holds the address, or NULL.
 const struct segment *binary_segment_at(const struct binary *binary, uint64_t address);
 // Link-time address minus file offset, for the code in a mapping of that part of the file.
 uint64_t binary_code_shift(const struct binary *binary, uint64_t file_offset, uint64_t size);
+// Where the first executable segment is in the file. Stripping can move it.
+uint64_t binary_code_offset(const struct binary *binary);
 // Reads up to the end of the segment. Returns how many bytes that gave.
 size_t binary_read(const struct binary *binary, uint64_t address, void *data, size_t size);
 

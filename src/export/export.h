@@ -8,12 +8,20 @@
 struct exporter {
     const char *format;
     const char *summary;
-    const char *table; // the one that it is made from
+    const char *table; // the one that it is made from; NULL if the trace view is all that it takes
     struct table_sink *(*create)(FILE *out);
+    // In place of the cpu view it takes the trace view, which has times and lines: this many of its
+    // tables nodes, samples, spans and counters.
+    size_t trace_tables;
+    bool is_binary;
 };
 
 extern const struct exporter exporter_folded;
 extern const struct exporter exporter_svg;
+extern const struct exporter exporter_pprof;
+extern const struct exporter exporter_chrome;
+extern const struct exporter exporter_speedscope;
+extern const struct exporter exporter_firefox;
 
 // Where a table of stacks has what flame graphs need.
 struct stack_columns {

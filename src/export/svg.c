@@ -25,6 +25,7 @@ struct box_key {
 
 struct box {
     uint64_t weight;
+    double change;   // new less old, where the weight is their sum
     uint64_t start;  // the weight to its left
     uint64_t filled; // by the children placed so far
     uint32_t depth;
@@ -38,6 +39,7 @@ struct svg_sink {
     char *subtitle;
     const char *unit;
     struct stack_columns columns;
+    int change_column; // -1 unless the graph is differential
     step_vector steps;
     struct string_pool names;
     struct pool keys;
@@ -114,6 +116,12 @@ static void svg_begin(struct table_sink *sink, const struct table *table)
 {
     struct svg_sink *svg = (struct svg_sink *)sink;
     svg->columns = stack_columns_of(table);
+    svg->change_column = table_find_flag(table, COLUMN_SIGNED);
+    if (svg->change_column >= 0) {
+        free(svg->subtitle);
+        svg->subtitle = string_copy(
+            "Red grew and blue shrank. A box is as wide as its old and new cost together.");
+    }
     const char *name = table->columns[svg->columns.weight].name;
     svg->unit = strrchr(name, '_') ? strrchr(name, '_') + 1 : name;
 }
@@ -136,12 +144,17 @@ static bool svg_row(struct table_sink *sink, const struct cell *cells)
     uint64_t weight = cells[svg->columns.weight].number;
     const struct cell *root = &cells[svg->columns.root];
     svg->boxes.items[0].weight += weight;
-    uint32_t id = add_box(svg, 0, root->known ? root->text : "[unknown]", STEP_MARKER, weight);
+    uint32_t id = svg->change_column >= 0 ? 0
+                                          : add_box(svg, 0, root->known ? root->text : "[unknown]",
+                                                    STEP_MARKER, weight);
     stack_unroll(cells[svg->columns.stack].stack, &svg->steps);
     for (size_t i = 0; i < min_u64(svg->steps.count, MAX_ROWS); i++)
         id = add_box(svg, id, svg->steps.items[i]->function, svg->steps.items[i]->kind, weight);
     if (svg->steps.count > MAX_ROWS)
-        add_box(svg, id, "[deeper frames not drawn]", STEP_MARKER, weight);
+        id = add_box(svg, id, "[deeper frames not drawn]", STEP_MARKER, weight);
+    // svg_close() adds it to the callers.
+    if (svg->change_column >= 0)
+        svg->boxes.items[id].change += (double)cells[svg->change_column].signed_number;
     return true;
 }
 
@@ -167,7 +180,7 @@ static int compare_boxes(const void *left, const void *right, void *context)
                ?: strcmp(name_of(svg, a), name_of(svg, b));
 }
 
-static void write_box(const struct svg_sink *svg, uint32_t id, uint32_t rows)
+static unsigned colour_of(const struct svg_sink *svg, const struct box *box, const char *name)
 {
     // Red, green and blue at the least, and how much a name may add to each.
     static const uint8_t palettes[][6] = {
@@ -176,6 +189,36 @@ static void write_box(const struct svg_sink *svg, uint32_t id, uint32_t rows)
         [STEP_JIT] = {110, 195, 110, 50, 40, 40},
         [STEP_MARKER] = {205, 205, 205, 0, 0, 0},
     };
+    if (svg->change_column >= 0) {
+        double strength = sqrt(fmin(fabs(box->change) / (double)box->weight, 1));
+        unsigned strong = 235 + (unsigned)(20 * strength);
+        unsigned weak = 235 - (unsigned)(135 * strength);
+        return box->change > 0 ? strong << 16 | weak << 8 | weak
+                               : weak << 16 | (weak + 235) / 2 << 8 | strong;
+    }
+    const uint8_t *palette = palettes[box->kind];
+    unsigned shade = (unsigned)(XXH3_64bits(name, strlen(name)) % 256);
+    unsigned colour = 0;
+    for (int i = 0; i < 3; i++)
+        colour = colour << 8 | (palette[i] + palette[3 + i] * shade / 255);
+    return colour;
+}
+
+static char *tip_of(const struct svg_sink *svg, const struct box *box, const char *name,
+                    double share)
+{
+    if (svg->change_column < 0)
+        return string_format("%s (%s %s, %s)", name, count_text(box->weight).text, svg->unit,
+                             percent_text(share).text);
+    uint64_t old = (uint64_t)fmax(((double)box->weight - box->change) / 2, 0);
+    struct short_text change = cell_readable(&(struct column){"", COLUMN_RATIO, COLUMN_SIGNED},
+                                             cell_real(old ? box->change / (double)old : 0));
+    return string_format("%s (from %s to %s %s, %s)", name, count_text(old).text,
+                         count_text(box->weight - old).text, svg->unit, old ? change.text : "new");
+}
+
+static void write_box(const struct svg_sink *svg, uint32_t id, uint32_t rows)
+{
     const struct box *box = &svg->boxes.items[id];
     const char *name = name_of(svg, id);
     double total = (double)svg->boxes.items[0].weight;
@@ -184,20 +227,15 @@ static void write_box(const struct svg_sink *svg, uint32_t id, uint32_t rows)
     double x = MARGIN + start * (WIDTH - 2 * MARGIN);
     double width = share * (WIDTH - 2 * MARGIN);
     unsigned y = TOP + (rows - 1 - box->depth) * ROW_HEIGHT;
-    const uint8_t *palette = palettes[box->kind];
-    unsigned shade = (unsigned)(XXH3_64bits(name, strlen(name)) % 256);
 
     fprintf(svg->out, "<g data-x=\"%.10f\" data-w=\"%.10f\"><title>", start, share);
     SCOPED(memory)
-    char *tip = string_format("%s (%s %s, %s)", name, count_text(box->weight).text, svg->unit,
-                              percent_text(share).text);
+    char *tip = tip_of(svg, box, name, share);
     write_text(svg->out, tip, SIZE_MAX);
     fprintf(svg->out,
             "</title><rect x=\"%.1f\" y=\"%u\" width=\"%.1f\" height=\"%d\" "
-            "fill=\"#%02x%02x%02x\"/><text x=\"%.1f\" y=\"%u\">",
-            x, y, width, ROW_HEIGHT - 1, palette[0] + palette[3] * shade / 255,
-            palette[1] + palette[4] * shade / 255, palette[2] + palette[5] * shade / 255, x + 3,
-            y + 12);
+            "fill=\"#%06x\"/><text x=\"%.1f\" y=\"%u\">",
+            x, y, width, ROW_HEIGHT - 1, colour_of(svg, box, name), x + 3, y + 12);
     write_text(svg->out, name, width > 6 ? (size_t)((width - 6) / CHARACTER_WIDTH) : 0);
     fputs("</text></g>\n", svg->out);
 }
@@ -231,6 +269,8 @@ static struct error *svg_close(struct table_sink *sink)
     double least = (double)boxes[0].weight * MIN_BOX_WIDTH / (WIDTH - 2 * MARGIN);
     SCOPED(vector) u32_vector drawn = {0};
     vector_reserve(&drawn, 1);
+    for (uint32_t id = (uint32_t)svg->boxes.count; --id;)
+        boxes[parent_of(svg, id)].change += boxes[id].change;
     uint32_t rows = 1;
     for (uint32_t id = 1; id < svg->boxes.count; id++) {
         if (boxes[id].weight && (double)boxes[id].weight >= least) {

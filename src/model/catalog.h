@@ -35,6 +35,8 @@ enum frame_kind {
 
 // The root of a stack whose outer frames are not known.
 #define FRAME_NAME_CUT "[cut]"
+// Stands for the frames of one of sonde's agents.
+#define FRAME_NAME_SONDE "[sonde]"
 // An address in no known mapping.
 #define FRAME_NAME_UNKNOWN "[unknown]"
 

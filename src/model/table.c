@@ -1,6 +1,7 @@
 #include "model/table.h"
 
-#include "base/units.h"
+#include <inttypes.h>
+#include <stdio.h>
 
 static void append_ratio(struct buffer *line, const char *name, double ratio)
 {
@@ -8,10 +9,24 @@ static void append_ratio(struct buffer *line, const char *name, double ratio)
         buffer_format(line, ", %s %s", percent_text(ratio).text, name);
 }
 
+void quality_list_ratios(const struct quality *quality, struct named_ratio ratios[QUALITY_RATIOS])
+{
+    ratios[0] = (struct named_ratio){"whole_stack_ratio", quality->whole_stack_ratio};
+    ratios[1] = (struct named_ratio){"joined_stack_ratio", quality->joined_stack_ratio};
+    ratios[2] = (struct named_ratio){"named_frame_ratio", quality->named_frame_ratio};
+    ratios[3] = (struct named_ratio){"cpu_coverage_ratio", quality->cpu_coverage_ratio};
+}
+
 char *quality_line(const struct quality *quality)
 {
     struct buffer line = {0};
-    buffer_format(&line, "%s samples", count_text(quality->samples).text);
+    // Views of traced events have no samples to speak of.
+    if (!quality->samples && !quality->sample_noun && isnan(quality->whole_stack_ratio) &&
+        isnan(quality->cpu_coverage_ratio))
+        return string_format("%s events lost%s", count_text(quality->lost_events).text,
+                             quality->cut_short ? ", cut short" : "");
+    buffer_format(&line, "%s %s", count_text(quality->samples).text,
+                  quality->sample_noun ?: "samples");
     append_ratio(&line, "whole stacks", quality->whole_stack_ratio);
     if (quality->joined_stack_ratio > 0)
         append_ratio(&line, "joined", quality->joined_stack_ratio);
@@ -65,6 +80,94 @@ int table_find_flag(const struct table *table, enum column_flag flag)
             return i;
     }
     return -1;
+}
+
+struct short_text column_heading(const struct column *column)
+{
+    struct short_text heading;
+    bool has_unit =
+        column->type == COLUMN_NS || column->type == COLUMN_BYTES || column->type == COLUMN_RATIO;
+    const char *unit = has_unit ? strrchr(column->name, '_') : NULL;
+    snprintf(heading.text, sizeof heading.text, "%.*s%s",
+             (int)(unit ? unit - column->name : (ptrdiff_t)strlen(column->name)), column->name,
+             column->type == COLUMN_RATIO ? " %" : "");
+    for (char *at = heading.text; (at = strchr(at, '_'));)
+        *at = ' ';
+    return heading;
+}
+
+static bool holds_reals(const struct column *column)
+{
+    return column->type == COLUMN_RATIO || column->type == COLUMN_REAL ||
+           (column->flags & COLUMN_FRACTIONAL);
+}
+
+double cell_value(const struct column *column, struct cell cell)
+{
+    if (!cell.known || column->type == COLUMN_TEXT || column->type == COLUMN_STACK ||
+        column->type == COLUMN_LIST)
+        return NAN;
+    if (holds_reals(column))
+        return cell.ratio;
+    return column->flags & COLUMN_SIGNED ? (double)cell.signed_number : (double)cell.number;
+}
+
+struct short_text cell_literal(const struct column *column, struct cell cell)
+{
+    struct short_text out;
+    if (column->type == COLUMN_RATIO)
+        snprintf(out.text, sizeof out.text, "%.6g", cell.ratio);
+    else if (column->type == COLUMN_REAL)
+        snprintf(out.text, sizeof out.text, "%.15g", cell.ratio);
+    else if (column->flags & COLUMN_FRACTIONAL)
+        snprintf(out.text, sizeof out.text, "%.*g", fabs(cell.ratio) < 1e12 ? 15 : 20,
+                 round(cell.ratio * 1000) / 1000);
+    else if (column->type == COLUMN_BOOL)
+        snprintf(out.text, sizeof out.text, "%s", cell.number ? "true" : "false");
+    else if (column->flags & COLUMN_SIGNED)
+        snprintf(out.text, sizeof out.text, "%" PRId64, cell.signed_number);
+    else
+        snprintf(out.text, sizeof out.text, "%" PRIu64, cell.number);
+    return out;
+}
+
+static struct short_text magnitude_text(const struct column *column, struct cell cell)
+{
+    switch (column->type) {
+    case COLUMN_COUNT:
+        return count_text(cell.number);
+    case COLUMN_NS:
+        if (column->flags & COLUMN_FRACTIONAL)
+            cell.number = (uint64_t)fmin(fmax(round(cell.ratio), 0), 0x1p63);
+        return cell.number ? duration_text(cell.number) : (struct short_text){"0"};
+    case COLUMN_BYTES:
+        return size_text(cell.number);
+    case COLUMN_RATIO:
+        return percent_text(cell.ratio);
+    case COLUMN_REAL:
+        return real_text(cell.ratio);
+    case COLUMN_BOOL:
+        return cell.number ? (struct short_text){"yes"} : (struct short_text){"no"};
+    default:
+        return cell_literal(column, cell);
+    }
+}
+
+struct short_text cell_readable(const struct column *column, struct cell cell)
+{
+    double value = cell_value(column, cell);
+    if (!(column->flags & COLUMN_SIGNED) || value == 0)
+        return magnitude_text(column, cell);
+    if (column->type == COLUMN_RATIO && fabs(value) < 0.0005)
+        return (struct short_text){"0.0%"};
+    if (holds_reals(column))
+        cell.ratio = fabs(value);
+    else if (value < 0)
+        cell.number = -cell.number;
+    struct short_text out;
+    snprintf(out.text, sizeof out.text, "%c%.30s", value < 0 ? '-' : '+',
+             magnitude_text(column, cell).text);
+    return out;
 }
 
 void stack_unroll(const struct stack_step *leaf, step_vector *steps)

@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/units.h"
 
 enum column_type {
     COLUMN_TEXT,
@@ -17,6 +18,8 @@ enum column_type {
     COLUMN_DEPTH, // of this row in a tree; people see it as the indentation of the label
     COLUMN_STACK,
     COLUMN_LIST, // of ids
+    COLUMN_REAL, // any other number: a coefficient, a rate
+    COLUMN_BOOL,
 };
 
 enum column_flag {
@@ -26,7 +29,9 @@ enum column_flag {
     COLUMN_WEIGHT = 8,   // what a flame graph of this table is drawn by
     COLUMN_LABEL = 16,   // may be long, so text puts it last
     COLUMN_HEADING = 32, // the same for runs of rows, so text puts it above each run
-    COLUMN_SPARSE = 64,  // mostly zero, which text leaves blank
+    COLUMN_SPARSE = 64,  // mostly zero or false, which text leaves blank
+    COLUMN_SIGNED = 128, // a change: counts, durations and bytes take cell_signed(); text shows "+"
+    COLUMN_FRACTIONAL = 256, // a duration that takes cell_real(), for parts of a nanosecond
 };
 
 struct column {
@@ -77,7 +82,8 @@ struct cell {
     union {
         const char *text;
         uint64_t number;
-        double ratio;
+        int64_t signed_number;
+        double ratio; // also a real
         const struct stack_step *stack;
         const u64_vector *list;
     };
@@ -106,6 +112,22 @@ static inline struct cell cell_share(uint64_t part, uint64_t whole)
     return (struct cell){.known = whole != 0, .ratio = whole ? (double)part / (double)whole : 0};
 }
 
+static inline struct cell cell_signed(int64_t number)
+{
+    return (struct cell){.known = true, .signed_number = number};
+}
+
+// For a real or a ratio. NaN and the infinities are unknown.
+static inline struct cell cell_real(double value)
+{
+    return (struct cell){.known = isfinite(value), .ratio = value};
+}
+
+static inline struct cell cell_bool(bool value)
+{
+    return (struct cell){.known = true, .number = value};
+}
+
 static inline struct cell cell_stack(const struct stack_step *leaf)
 {
     return (struct cell){.known = leaf != NULL, .stack = leaf};
@@ -119,6 +141,7 @@ static inline struct cell cell_list(const u64_vector *list)
 // How far a report can be trusted. An unknown ratio is NaN.
 struct quality {
     uint64_t samples;
+    const char *sample_noun; // NULL means "samples"
     double whole_stack_ratio;
     double joined_stack_ratio;
     double named_frame_ratio;
@@ -134,6 +157,16 @@ struct quality {
                       .named_frame_ratio = NAN,  \
                       .cpu_coverage_ratio = NAN})
 
+enum {
+    QUALITY_RATIOS = 4
+};
+
+struct named_ratio {
+    const char *name; // as scripts know it
+    double value;
+};
+
+void quality_list_ratios(const struct quality *quality, struct named_ratio ratios[QUALITY_RATIOS]);
 // The figures, without the notes, in a line. The caller frees it.
 char *quality_line(const struct quality *quality);
 
@@ -142,6 +175,8 @@ struct report_head {
     const struct quality *quality; // NULL where the report is not about a recording
     const char *subject;           // what was recorded, in a line
     bool tables_lead;              // text shows the subject and the quality last
+    bool notes_only;               // text shows nothing of the quality but its notes
+    bool quality_is_late;          // it is complete only when the sink is closed
 };
 
 // Calls come in this order: open, then for each table begin, rows and end, then close.
@@ -168,6 +203,15 @@ size_t table_column_count(const struct table *table);
 int table_find_type(const struct table *table, enum column_type type);
 // The first column with that flag, or -1.
 int table_find_flag(const struct table *table, enum column_flag flag);
+
+// For people: "self_ratio" becomes "self %", and "total_ns" becomes "total".
+struct short_text column_heading(const struct column *column);
+// A cell of a numeric column as a real; NaN if it is unknown or no number.
+double cell_value(const struct column *column, struct cell cell);
+// A known number or boolean as JSON and CSV write it.
+struct short_text cell_literal(const struct column *column, struct cell cell);
+// The same for people, with its unit.
+struct short_text cell_readable(const struct column *column, struct cell cell);
 
 typedef VECTOR(const struct stack_step *) step_vector;
 // Replaces `steps` with the stack's steps, outermost first.

@@ -5,3 +5,5 @@
 #include "model/table.h"
 
 MUST_USE struct error *doctor_write(struct table_sink *sink);
+// Lists what `record --counters` takes.
+MUST_USE struct error *doctor_write_counters(struct table_sink *sink);

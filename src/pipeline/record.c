@@ -56,6 +56,9 @@ static void describe(struct session *session)
     }
     info_set(facts, "command", buffer_text(&subject));
 
+    for (size_t i = 0; request->facts && i < request->facts->entries.count; i++)
+        info_set(facts, request->facts->entries.items[i].key,
+                 request->facts->entries.items[i].value);
     if (settings->file.keep_last_ns)
         info_set_number(facts, "keep_last_ns", settings->file.keep_last_ns);
     if (settings->file.max_bytes)
@@ -69,7 +72,7 @@ static struct error *begin(struct session *session, struct record_result *result
     struct capture_settings *capture = &request->recorder.capture;
     TRY(target_prepare(&session->target, request->command, request->account));
     if (capture->scope == SCOPE_PROCESSES)
-        TRY(target_watch(&session->target, &capture->pids));
+        TRY(target_watch(&session->target, &capture->pids, request->application.found_count));
     if (capture->scope == SCOPE_LAUNCHED) {
         vector_push(&capture->pids, (uint64_t)session->target.child.pid);
         target_check_command(request->command, &session->journal);
@@ -79,7 +82,10 @@ static struct error *begin(struct session *session, struct record_result *result
     TRY(recorder_start(session->recorder));
     session->start_ns = clock_now_ns();
     if (request->command) {
-        struct error *error = child_release(&session->target.child, request->command[0]);
+        SCOPED(vector) text_vector environment = {0};
+        recorder_environment(session->recorder, &environment);
+        struct error *error =
+            child_release(&session->target.child, request->command[0], &environment);
         result->launch_failed = error && error->code;
         TRY(error);
     } else if (!request->duration_ns) {
@@ -135,10 +141,17 @@ static struct error *record_until_end(struct session *session)
     struct target *target = &session->target;
     uint64_t duration_ns = session->request->duration_ns;
     uint64_t end_ns = duration_ns ? session->start_ns + duration_ns : UINT64_MAX;
+    const struct regular_copies *copies = &session->request->copies;
+    uint64_t copy_ns = copies->interval_ns ? session->start_ns + copies->interval_ns : UINT64_MAX;
     for (;;) {
         bool watching = target->watched.count > 0;
+        uint64_t due_ns = min_u64(end_ns, copy_ns);
         TRY(recorder_run(session->recorder, target->signal_fd,
-                         watching ? min_u64(end_ns, clock_now_ns() + WATCH_INTERVAL_NS) : end_ns));
+                         watching ? min_u64(due_ns, clock_now_ns() + WATCH_INTERVAL_NS) : due_ns));
+        if (clock_now_ns() >= copy_ns) {
+            recorder_copy(session->recorder, copies->path, copies->done, copies->context);
+            copy_ns = clock_now_ns() + copies->interval_ns;
+        }
         struct received_signal received = take_signals(session, true);
         uint64_t now_ns = clock_now_ns();
         if (received.number) {
@@ -146,7 +159,11 @@ static struct error *record_until_end(struct session *session)
             end_ns = min_u64(end_ns, now_ns + (may_wind_up ? WIND_UP_NS : 0));
             session->interruption = received;
         }
-        target_check_watched(target, &session->journal, now_ns - session->start_ns);
+        if (application_is_named(&session->request->application))
+            application_follow(&session->request->application, target, session->recorder,
+                               duration_ns || target->child.pid);
+        else
+            target_check_watched(target, &session->journal, now_ns - session->start_ns);
         if (target->child_ended || (watching && !target->watched.count))
             return NULL;
         if (now_ns >= end_ns) {

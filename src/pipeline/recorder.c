@@ -1,5 +1,7 @@
 #include "pipeline/recorder.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/proc.h"
@@ -11,7 +13,8 @@
 #define EPOCH_BYTES MIB(8)
 #define MIN_EPOCH_NS MILLISECONDS(20)
 enum {
-    EPOCHS_PER_BOUND = 6
+    EPOCHS_PER_BOUND = 6,
+    UNBOUNDED_EVENT_DISCOUNT = 16,
 };
 
 struct recorder {
@@ -27,6 +30,15 @@ struct recorder {
     uint64_t flushed_ns;
     uint64_t epoch_ns;
 };
+
+void recorder_settings_add(struct recorder_settings *settings, const struct source_type *source)
+{
+    size_t count = 0;
+    while (count < MAX_SOURCES && settings->sources[count])
+        count++;
+    assert(count < MAX_SOURCES);
+    settings->sources[count] = source;
+}
 
 struct error *recorder_open(const struct recorder_settings *settings, struct journal *journal,
                             struct recorder **result)
@@ -46,12 +58,22 @@ struct error *recorder_open(const struct recorder_settings *settings, struct jou
 
 void recorder_destroy(struct recorder *recorder)
 {
-    for (size_t i = 0; i < recorder->source_count; i++)
+    for (size_t i = 0; i < recorder->source_count; i++) {
+        string_list_cleanup(&recorder->sources[i]->environment);
         recorder->sources[i]->destroy(recorder->sources[i]);
+    }
     namer_cleanup(&recorder->namer);
     writer_cleanup(&recorder->writer);
     output_cleanup(&recorder->output);
     free(recorder);
+}
+
+void recorder_environment(const struct recorder *recorder, text_vector *assignments)
+{
+    for (size_t i = 0; i < recorder->source_count; i++) {
+        VECTOR_EACH(assignment, &recorder->sources[i]->environment)
+            vector_push(assignments, *assignment);
+    }
 }
 
 struct error *recorder_start(struct recorder *recorder)
@@ -60,13 +82,20 @@ struct error *recorder_start(struct recorder *recorder)
     struct info *facts = &recorder->journal->facts;
     const struct capture_settings *capture = &recorder->settings->capture;
     info_set(facts, "sonde.version", SONDE_VERSION);
-    info_format(facts, "sources", "cpu%s%s", capture->wall ? ",wall" : "",
+    SCOPED(buffer) struct buffer names = {0};
+    for (size_t i = 0; i < recorder->source_count; i++)
+        buffer_format(&names, "%s%s", i ? "," : "", recorder->settings->sources[i]->name);
+    info_format(facts, "sources", "%s%s%s", buffer_text(&names), capture->wall ? ",wall" : "",
                 capture->inspect ? ",hang" : "");
     info_set(facts, "clock", "monotonic");
     info_set_number(facts, "start_ns", recorder->start_ns);
     info_set_number(facts, "start_unix_ns", clock_read_ns(CLOCK_REALTIME));
     journal_flush(recorder->journal, recorder->output);
     recorder->writer = writer_create(recorder->output, recorder->start_ns);
+    if (capture->keep_slow_ns) {
+        writer_keep_slow(recorder->writer, capture->keep_slow_ns);
+        slow_keeper_describe(writer_slow_keeper(recorder->writer), facts);
+    }
     for (size_t i = 0; i < recorder->source_count; i++)
         TRY(recorder->sources[i]->start(recorder->sources[i], recorder->writer, recorder->namer));
     return NULL;
@@ -92,10 +121,14 @@ static bool epoch_is_over(const struct recorder *recorder, uint64_t now_ns)
     const struct file_settings *file = &recorder->settings->file;
     uint64_t limit_ns = file->keep_last_ns ? file->keep_last_ns / EPOCHS_PER_BOUND : EPOCH_NS;
     uint64_t limit_bytes = file->max_bytes ? file->max_bytes / EPOCHS_PER_BOUND : EPOCH_BYTES;
+    // Events take no memory once they are written, so without a bound they count for less.
+    uint64_t bytes = writer_epoch_bytes(recorder->writer);
+    uint64_t events_bytes = writer_epoch_events_bytes(recorder->writer);
+    if (!file->max_bytes)
+        bytes -= events_bytes - events_bytes / UNBOUNDED_EVENT_DISCOUNT;
     uint64_t age_ns = excess_u64(now_ns, recorder->epoch_ns);
     return age_ns >= MIN_EPOCH_NS &&
-           (age_ns >= min_u64(limit_ns, EPOCH_NS) ||
-            writer_epoch_bytes(recorder->writer) >= min_u64(limit_bytes, EPOCH_BYTES));
+           (age_ns >= min_u64(limit_ns, EPOCH_NS) || bytes >= min_u64(limit_bytes, EPOCH_BYTES));
 }
 
 static void keep_up(struct recorder *recorder)
@@ -131,6 +164,19 @@ struct error *recorder_run(struct recorder *recorder, int extra_fd, uint64_t dea
     return NULL;
 }
 
+void recorder_adopt(struct recorder *recorder, pid_t pid)
+{
+    for (size_t i = 0; i < recorder->source_count; i++) {
+        struct source *source = recorder->sources[i];
+        SCOPED(error)
+        struct error *error =
+            source->adopt ? source->adopt(source, pid) : error_new("it cannot add one");
+        if (error && proc_is_alive(pid))
+            journal_note(recorder->journal, "Process %d started later, and --%s leaves it out: %s.",
+                         pid, recorder->settings->sources[i]->name, error->message);
+    }
+}
+
 void recorder_copy(struct recorder *recorder, const char *path, copy_callback *done, void *context)
 {
     flush(recorder);
@@ -144,6 +190,8 @@ struct error *recorder_stop(struct recorder *recorder)
     for (size_t i = 0; i < recorder->source_count; i++)
         error = error_first(error, recorder->sources[i]->stop(recorder->sources[i]));
     flush(recorder);
+    if (writer_slow_keeper(recorder->writer))
+        slow_keeper_finish(writer_slow_keeper(recorder->writer), &recorder->journal->facts);
     namer_close(recorder->namer);
     return error;
 }

@@ -17,6 +17,8 @@ struct recorder_settings {
     text_vector debug_directories;
 };
 
+void recorder_settings_add(struct recorder_settings *settings, const struct source_type *source);
+
 struct recorder_totals {
     uint64_t events;
     uint64_t lost_events;
@@ -32,12 +34,17 @@ MUST_USE struct error *recorder_open(const struct recorder_settings *settings,
 void recorder_destroy(struct recorder *recorder);
 DEFINE_SCOPED(recorder)
 
+// Appends what the sources want in a launched command's environment.
+void recorder_environment(const struct recorder *recorder, text_vector *assignments);
+
 MUST_USE struct error *recorder_start(struct recorder *recorder);
 // Gives the file its name, once it is certain that there is something to record.
 void recorder_publish(struct recorder *recorder);
 
 // Records until `extra_fd` is readable or `deadline_ns` has come, whichever is first.
 MUST_USE struct error *recorder_run(struct recorder *recorder, int extra_fd, uint64_t deadline_ns);
+// Records one more running process. A source that cannot says so in a note.
+void recorder_adopt(struct recorder *recorder, pid_t pid);
 // Saves what has been recorded so far as another file, once its frames have their names.
 void recorder_copy(struct recorder *recorder, const char *path, copy_callback *done, void *context);
 

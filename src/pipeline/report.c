@@ -3,11 +3,26 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "pipeline/overview.h"
 #include "store/event_reader.h"
 #include "symbols/late_names.h"
+#include "symbols/probe_frames.h"
 
-const struct analysis *const all_analyses[] = {&analysis_summary, &analysis_hang, &analysis_cpu,
-                                               &analysis_wall, NULL};
+const struct analysis *const all_analyses[] = {
+    &analysis_summary,
+    &analysis_hang,
+    &analysis_cpu,
+    &analysis_wall,
+    &analysis_calls,
+    &analysis_txn,
+    &analysis_counters,
+    &analysis_explain,
+    &analysis_heap,
+    &analysis_trace,
+    KERNEL_ANALYSES,
+    &analysis_models,
+    NULL, // the summary shows them in this order
+};
 
 // An event that covers a span comes at the end of it, so reading goes on past the chosen time.
 #define SPAN_ALLOWANCE_NS SECONDS(2)
@@ -55,15 +70,19 @@ static void choose_analyses(struct report *report)
     const struct analysis *asked = report->request->analysis;
     const char *sources = info_get(report->context.info, "sources");
     for (const struct analysis *const *each = all_analyses; *each; each++) {
-        bool recorded = !(*each)->source || text_list_contains(sources ?: "cpu", (*each)->source);
+        bool recorded = !(*each)->source || text_list_contains(sources ?: "cpu", (*each)->source) ||
+                        (*each == &analysis_calls && text_list_contains(sources ?: "", "usdt"));
         if (*each == asked || (asked == &analysis_summary && recorded))
             report->running[report->running_count++] =
                 (struct running_analysis){*each, (*each)->create(&report->context)};
     }
 }
 
-static bool is_usual(const struct report *report, const struct table *table)
+static bool is_usual(const struct report *report, const struct table_maker *maker)
 {
+    const struct table *table = &maker->table;
+    if (maker->is_usual_with_begin && report->request->filter.begin_ns)
+        return true;
     if (table->flags & TABLE_BY_INTERVAL)
         return report->request->options.interval_ns != 0;
     if (report->request->analysis == &analysis_summary)
@@ -81,7 +100,7 @@ static struct error *choose_tables(struct report *report, const char *name)
              maker++) {
             const struct table *table = &(*maker)->table;
             buffer_format(&known, "%s%s", known.count ? ", " : "", table->name);
-            if (name ? !text_equals(name, table->name) : !is_usual(report, table))
+            if (name ? !text_equals(name, table->name) : !is_usual(report, *maker))
                 continue;
             VECTOR_EACH(chosen, &report->tables) {
                 if (chosen->maker == *maker)
@@ -124,8 +143,20 @@ static struct error *read_events(struct report *report)
         .begin_ns = filter->begin_ns,
         .end_ns = min_u64(filter->end_ns, UINT64_MAX - SPAN_ALLOWANCE_NS) + SPAN_ALLOWANCE_NS,
     };
-    for (size_t i = 0; i < report->running_count; i++)
+    bool needs_past = false;
+    for (size_t i = 0; i < report->running_count; i++) {
         query.kinds |= report->running[i].analysis->needs;
+        needs_past |= report->running[i].analysis->from_start && filter->begin_ns;
+        if (report->running[i].analysis->unfiltered)
+            query.begin_ns = 0;
+    }
+    struct filter_settings from_start = report->request->filter;
+    from_start.begin_ns = 0;
+    SCOPED(filter) struct filter past_filter;
+    filter_init(&past_filter, &from_start, report->context.catalog, report->context.functions,
+                report->context.begin_ns);
+    if (needs_past)
+        query.begin_ns = 0;
     SCOPED(event_reader) struct event_reader *reader = NULL;
     TRY(event_reader_open(report->recording, query, &reader));
 
@@ -136,13 +167,25 @@ static struct error *read_events(struct report *report)
         .replace = report->request->rename || directories->count,
         .search = {.directories = directories},
     };
-    for (struct event_batch events; (events = event_reader_next(reader)).count;) {
+    TRY(late_names_add_kernel(&names, report->request->kallsyms, report->context.info));
+    SCOPED(probe_frames)
+    struct probe_frames probe_frames = probe_frames_of(names.catalog, report->context.info);
+    bool seeks = report->request->analysis->read;
+    if (seeks)
+        TRY(report->request->analysis->read(report->running->state, &names));
+    for (struct event_batch events; !seeks && (events = event_reader_next(reader)).count;) {
         late_names_update(&names);
-        events = filter_apply(&report->filter, events);
-        count_losses(report, events);
-        for (size_t i = 0; events.count && i < report->running_count; i++) {
-            if (report->running[i].analysis->consume)
-                report->running[i].analysis->consume(report->running[i].state, events);
+        probe_frames_hide(&probe_frames, events);
+        struct event_batch chosen = filter_apply(&report->filter, events);
+        struct event_batch with_past = needs_past ? filter_apply(&past_filter, events) : chosen;
+        count_losses(report, chosen);
+        for (size_t i = 0; i < report->running_count; i++) {
+            const struct analysis *analysis = report->running[i].analysis;
+            struct event_batch given = analysis->unfiltered   ? events
+                                       : analysis->from_start ? with_past
+                                                              : chosen;
+            if (analysis->consume && given.count)
+                analysis->consume(report->running[i].state, given);
         }
     }
     VECTOR_EACH(note, &names.search.notes)
@@ -155,7 +198,8 @@ static void note_health(struct report *report)
     struct quality *quality = &report->quality;
     const struct recording_health *health = recording_health(report->recording);
     const struct losses *losses = &report->losses;
-    quality->cut_short = health->cut_short || health->damaged_chunks;
+    quality->cut_short = health->cut_short || health->damaged_chunks ||
+                         info_get(report->context.info, "import.cut_short");
     if (health->cut_short)
         quality_note(
             quality,
@@ -169,11 +213,12 @@ static void note_health(struct report *report)
             health->first_damage, losses->damaged_ns ? ": " : "",
             losses->damaged_ns ? duration_text(losses->damaged_ns).text : "");
     if (losses->samples)
-        quality_note(quality,
-                     "%s samples were lost because sonde could not keep up. Record with a lower "
-                     "-F, a higher "
-                     "`ulimit -l`, or sudo.",
-                     count_text(losses->samples).text);
+        quality_note(
+            quality,
+            "%s samples were lost because the recorder could not keep up. Record with a lower "
+            "-F, a higher "
+            "`ulimit -l`, or sudo.",
+            count_text(losses->samples).text);
     if (losses->records)
         quality_note(
             quality,
@@ -207,13 +252,15 @@ struct error *report_create(struct recording *recording, const struct report_req
         .begin_ns = recording_begin_ns(recording),
         .end_ns = recording_end_ns(recording),
         .file_bytes = recording_file_size(recording),
+        .recording = recording,
+        .is_summary = request->analysis == &analysis_summary,
     };
     filter_init(&report->filter, &request->filter, catalog, report->context.functions,
                 report->context.begin_ns);
     choose_analyses(report);
-    VECTOR_EACH(name, &request->tables)
-        TRY(choose_tables(report, *name));
-    if (!request->tables.count)
+    for (size_t i = 0; !overview_is_wanted(request) && i < request->tables.count; i++)
+        TRY(choose_tables(report, request->tables.items[i]));
+    if (!report->tables.count)
         TRY(choose_tables(report, NULL));
 
     TRY(read_events(report));
@@ -257,10 +304,10 @@ struct error *report_write(struct report *report, struct table_sink *sink)
     table_sink_open(sink,
                     &(struct report_head){report->request->analysis->view, &report->quality,
                                           subject, report->request->analysis == &analysis_hang});
-    VECTOR_EACH(chosen, &report->tables) {
-        sink->begin(sink, &chosen->maker->table);
-        chosen->maker->fill(chosen->owner->state, sink);
-        table_sink_end(sink);
-    }
+    SCOPED(vector) part_list parts = {0};
+    VECTOR_EACH(chosen, &report->tables)
+        vector_push(&parts, (struct report_part){chosen->owner->analysis, chosen->owner->state,
+                                                 chosen->maker});
+    parts_write(&parts, report->request, &report->context, sink);
     return sink->close(sink);
 }

@@ -19,6 +19,7 @@ struct report_request {
     bool first_table_only; // of the usual ones
     bool for_people;       // the sink is for text
     bool rename;           // look for better names on this machine
+    const char *kallsyms;  // may be NULL
     struct filter_settings filter;
     struct analysis_options options;
 };

@@ -55,15 +55,18 @@ void target_cleanup(struct target *target)
     vector_free(&target->watched);
 }
 
-struct error *target_watch(struct target *target, u64_vector *pids)
+struct error *target_watch(struct target *target, u64_vector *pids, size_t optional_count)
 {
-    VECTOR_EACH(given, pids) {
-        pid_t pid = proc_process_of((pid_t)*given);
-        if (!pid || !proc_is_alive(pid))
-            return error_new("there is no running process %d", (pid_t)*given);
-        if (!u64_vector_contains(&target->watched, (uint64_t)pid))
+    for (size_t i = 0; i < pids->count; i++) {
+        pid_t pid = proc_process_of((pid_t)pids->items[i]);
+        bool is_alive = pid && proc_is_alive(pid);
+        if (!is_alive && i + optional_count < pids->count)
+            return error_new("there is no running process %d", (pid_t)pids->items[i]);
+        if (is_alive && !u64_vector_contains(&target->watched, (uint64_t)pid))
             vector_push(&target->watched, (uint64_t)pid);
     }
+    if (!target->watched.count)
+        return error_new("the target exited before it could be attached to");
     pids->count = 0;
     VECTOR_EACH(pid, &target->watched)
         vector_push(pids, *pid);
@@ -88,10 +91,16 @@ struct received_signal target_poll(struct target *target)
     struct signalfd_siginfo received;
     while (read(target->signal_fd, &received, sizeof received) == sizeof received) {
         int number = (int)received.ssi_signo;
+        bool is_relayed = received.ssi_code == SI_QUEUE && received.ssi_int == SIGNAL_FROM_TERMINAL;
+        if (is_relayed)
+            target->terminal_pid = (pid_t)received.ssi_pid;
+        if (received.ssi_code == SI_USER && target->terminal_pid &&
+            (pid_t)received.ssi_pid == target->terminal_pid)
+            continue;
         // When a terminal hangs up, only the session's leader is told.
+        bool from_terminal = is_relayed || (received.ssi_code == SI_KERNEL && number != SIGHUP);
         if (number != SIGCHLD)
-            return (struct received_signal){number,
-                                            received.ssi_code == SI_KERNEL && number != SIGHUP};
+            return (struct received_signal){number, from_terminal};
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
             if (pid == target->child.pid && !WIFSTOPPED(status)) {

@@ -10,6 +10,7 @@ struct target {
     struct child child; // pid 0 if nothing was launched
     bool child_ended;
     int child_status;
+    pid_t terminal_pid; // see SIGNAL_FROM_TERMINAL
     u64_vector watched; // attached processes that still live
 };
 
@@ -19,10 +20,17 @@ MUST_USE struct error *target_prepare(struct target *target, char *const *comman
                                       const struct account *account);
 void target_cleanup(struct target *target);
 
-// Checks that the processes exist, and puts a thread's process in the place of a thread.
-MUST_USE struct error *target_watch(struct target *target, u64_vector *pids);
+// Checks that the processes exist, and puts a thread's process in the place of a thread. The last
+// `optional_count` are dropped if they have exited, as long as some process remains.
+MUST_USE struct error *target_watch(struct target *target, u64_vector *pids, size_t optional_count);
 // Notes and drops the watched processes that have exited. `elapsed_ns` is for the note.
 void target_check_watched(struct target *target, struct journal *journal, uint64_t elapsed_ns);
+
+// The value with which a signal is queued to say that it stands for one from a terminal. Its sender
+// then signals the whole process group, and that second one is not counted.
+enum {
+    SIGNAL_FROM_TERMINAL = 0x747479
+};
 
 struct received_signal {
     int number;         // 0 if there was none

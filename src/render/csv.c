@@ -1,5 +1,3 @@
-#include <inttypes.h>
-
 #include "base/file.h"
 #include "base/text.h"
 #include "render/render.h"
@@ -32,18 +30,17 @@ static void write_text(FILE *out, const char *raw)
     fputc('"', out);
 }
 
-static void write_cell(FILE *out, enum column_type type, struct cell cell)
+static void write_cell(FILE *out, const struct column *column, struct cell cell)
 {
+    enum column_type type = column->type;
     SCOPED(buffer) struct buffer joined = {0};
     if (type == COLUMN_TEXT) {
         write_text(out, cell.text);
     } else if (type == COLUMN_STACK || type == COLUMN_LIST) {
         cell_join(&joined, type, cell, ";");
         write_text(out, buffer_text(&joined));
-    } else if (type == COLUMN_RATIO) {
-        fprintf(out, "%.6g", cell.ratio);
     } else {
-        fprintf(out, "%" PRIu64, cell.number);
+        fputs(cell_literal(column, cell).text, out);
     }
 }
 
@@ -67,7 +64,7 @@ static bool csv_row(struct table_sink *sink, const struct cell *cells)
         return false;
     for (const struct column *column = csv->table->columns; column->name; column++, cells++) {
         if (cells->known)
-            write_cell(csv->settings.out, column->type, *cells);
+            write_cell(csv->settings.out, column, *cells);
         fputc(column[1].name ? ',' : '\n', csv->settings.out);
     }
     return true;

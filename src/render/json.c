@@ -9,6 +9,7 @@ struct json_sink {
     struct table_sink sink;
     struct render_settings settings;
     yajl_gen generator;
+    const struct quality *late_quality; // to be written after the tables, or NULL
     const struct table *table;
     uint64_t rows;
     struct buffer clean;
@@ -43,15 +44,9 @@ static void write_ratio(struct json_sink *json, double ratio)
 
 static void write_quality(struct json_sink *json, const struct quality *quality)
 {
-    const struct {
-        const char *name;
-        double value;
-    } ratios[] = {
-        {"whole_stack_ratio", quality->whole_stack_ratio},
-        {"joined_stack_ratio", quality->joined_stack_ratio},
-        {"named_frame_ratio", quality->named_frame_ratio},
-        {"cpu_coverage_ratio", quality->cpu_coverage_ratio},
-    };
+    struct named_ratio ratios[QUALITY_RATIOS];
+    quality_list_ratios(quality, ratios);
+    write_text(json, "quality");
     yajl_gen_map_open(json->generator);
     write_text(json, "samples");
     write_count(json, quality->samples);
@@ -77,8 +72,9 @@ static void json_open(struct table_sink *sink, const struct report_head *head)
     yajl_gen_map_open(json->generator);
     write_text(json, "view");
     write_text(json, head->view);
-    write_text(json, "quality");
-    write_quality(json, head->quality ?: &UNKNOWN_QUALITY);
+    json->late_quality = head->quality_is_late ? head->quality : NULL;
+    if (!json->late_quality)
+        write_quality(json, head->quality ?: &UNKNOWN_QUALITY);
     write_text(json, "tables");
     yajl_gen_map_open(json->generator);
 }
@@ -92,8 +88,9 @@ static void json_begin(struct table_sink *sink, const struct table *table)
     yajl_gen_array_open(json->generator);
 }
 
-static void write_cell(struct json_sink *json, enum column_type type, struct cell cell)
+static void write_cell(struct json_sink *json, const struct column *column, struct cell cell)
 {
+    enum column_type type = column->type;
     if (!cell.known) {
         yajl_gen_null(json->generator);
     } else if (type == COLUMN_TEXT) {
@@ -111,7 +108,8 @@ static void write_cell(struct json_sink *json, enum column_type type, struct cel
             write_count(json, *item);
         yajl_gen_array_close(json->generator);
     } else {
-        write_count(json, cell.number);
+        struct short_text literal = cell_literal(column, cell);
+        yajl_gen_number(json->generator, literal.text, strlen(literal.text));
     }
 }
 
@@ -123,7 +121,7 @@ static bool json_row(struct table_sink *sink, const struct cell *cells)
     yajl_gen_map_open(json->generator);
     for (const struct column *column = json->table->columns; column->name; column++) {
         write_text(json, column->name);
-        write_cell(json, column->type, *cells++);
+        write_cell(json, column, *cells++);
     }
     yajl_gen_map_close(json->generator);
     return true;
@@ -138,6 +136,8 @@ static struct error *json_close(struct table_sink *sink)
 {
     struct json_sink *json = (struct json_sink *)sink;
     yajl_gen_map_close(json->generator);
+    if (json->late_quality)
+        write_quality(json, json->late_quality);
     yajl_gen_map_close(json->generator);
     fputc('\n', json->settings.out);
     return stream_flush(json->settings.out);

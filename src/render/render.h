@@ -18,3 +18,5 @@ struct table_sink *json_sink_create(struct render_settings settings);
 // One table, as in RFC 4180 but with LF line ends. A cell that a spreadsheet would take for a
 // formula is led by an apostrophe.
 struct table_sink *csv_sink_create(struct render_settings settings);
+// GitHub's dialect. Every row is written.
+struct table_sink *markdown_sink_create(struct render_settings settings);

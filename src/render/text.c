@@ -54,7 +54,7 @@ static void text_open(struct table_sink *sink, const struct report_head *head)
         fputc('\n', text->settings.out);
     }
     text->wrote_anything = head->subject || quality;
-    if (!quality)
+    if (!quality || head->notes_only)
         return;
     SCOPED(memory) char *line = quality_line(quality);
     fprintf(text->settings.out, "%s\n", line);
@@ -81,20 +81,11 @@ static void append_printable(struct buffer *out, const char *raw)
 
 static char *format_cell(const struct column *column, struct cell cell, uint64_t depth)
 {
-    bool is_zero = column->type == COLUMN_RATIO ? cell.ratio == 0 : cell.number == 0;
-    if (!cell.known || ((column->flags & COLUMN_SPARSE) && is_zero))
+    if (!cell.known || ((column->flags & COLUMN_SPARSE) && cell_value(column, cell) == 0))
         return NULL;
     SCOPED(buffer) struct buffer joined = {0};
     struct buffer out = {0};
     switch (column->type) {
-    case COLUMN_COUNT:
-        return string_copy(count_text(cell.number).text);
-    case COLUMN_NS:
-        return string_copy(cell.number ? duration_text(cell.number).text : "0");
-    case COLUMN_BYTES:
-        return string_copy(size_text(cell.number).text);
-    case COLUMN_RATIO:
-        return string_copy(percent_text(cell.ratio).text);
     case COLUMN_TEXT:
         if ((column->flags & COLUMN_LABEL) && depth)
             buffer_format(&out, "%*s", (int)min_u64(depth, MAX_INDENT_LEVELS), "");
@@ -108,7 +99,7 @@ static char *format_cell(const struct column *column, struct cell cell, uint64_t
         append_printable(&out, buffer_text(&joined));
         return buffer_text(&out);
     default:
-        return string_format("%" PRIu64, cell.number);
+        return string_copy(cell_readable(column, cell).text);
     }
 }
 
@@ -136,21 +127,8 @@ struct shown_column {
     size_t index;
     size_t width;
     bool right_aligned;
-    char heading[32];
+    struct short_text heading;
 };
-
-// "self_ratio" becomes "self %", and "total_ns" becomes "total".
-static void make_heading(const struct column *column, char *heading, size_t size)
-{
-    bool has_unit =
-        column->type == COLUMN_NS || column->type == COLUMN_BYTES || column->type == COLUMN_RATIO;
-    const char *unit = has_unit ? strrchr(column->name, '_') : NULL;
-    snprintf(heading, size, "%.*s%s",
-             (int)(unit ? unit - column->name : (ptrdiff_t)strlen(column->name)), column->name,
-             column->type == COLUMN_RATIO ? " %" : "");
-    for (char *at = heading; (at = strchr(at, '_'));)
-        *at = ' ';
-}
 
 static int place_of(const struct column *column)
 {
@@ -176,9 +154,9 @@ static size_t choose_columns(const struct text_sink *text, struct shown_column *
             if (!width)
                 continue;
             struct shown_column *next = &shown[count++];
-            make_heading(column, next->heading, sizeof next->heading);
+            next->heading = column_heading(column);
             next->index = i;
-            next->width = max_u64(min_u64(width, MAX_INNER_WIDTH), strlen(next->heading));
+            next->width = max_u64(min_u64(width, MAX_INNER_WIDTH), strlen(next->heading.text));
             next->right_aligned = column->type != COLUMN_TEXT && place != 2;
         }
     }
@@ -259,7 +237,7 @@ static void write_table(struct text_sink *text)
         buffer_append_text(&line, text->table->title);
         write_line(text, BOLD, &line);
         for (size_t i = 0; i < count; i++)
-            append_padded(&line, shown[i].heading, &shown[i], i + 1 == count);
+            append_padded(&line, shown[i].heading.text, &shown[i], i + 1 == count);
         write_line(text, DIM, &line);
     }
     for (size_t at = 0; at < text->cells.count; at += text->column_count) {

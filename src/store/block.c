@@ -5,7 +5,12 @@
 enum encoding {
     ENCODING_PLAIN = 0,
     ENCODING_DELTA = 1,
-    ENCODING_TEXT = 2
+    ENCODING_TEXT = 2,
+    ENCODING_CONSTANT = 3,
+};
+
+enum {
+    JUDGED_ROWS = 512
 };
 
 static uint64_t zigzag(uint64_t difference)
@@ -20,7 +25,7 @@ static uint64_t unzigzag(uint64_t code)
 
 static size_t varint_size(uint64_t value)
 {
-    return (size_t)(70 - __builtin_clzll(value | 1)) / 7;
+    return value < 0x80 ? 1 : (size_t)(70 - __builtin_clzll(value)) / 7;
 }
 
 void block_append_head(struct buffer *out, enum block_type type, uint64_t key, size_t rows,
@@ -33,30 +38,71 @@ void block_append_head(struct buffer *out, enum block_type type, uint64_t key, s
     buffer_varint(out, columns);
 }
 
-void block_append_numbers(struct buffer *out, const uint64_t *values, size_t rows, size_t stride)
+struct column_sizes {
+    bool delta; // is smaller
+    bool is_tiny;
+};
+
+// Judges a long column by some of its rows. The step is odd, so as not to fall in with a cycle.
+static struct column_sizes judge_column(const uint64_t *values, size_t rows, size_t stride)
 {
     size_t plain_size = 0;
     size_t delta_size = 0;
-    uint64_t previous = 0;
-    for (size_t row = 0; row < rows; row++) {
+    size_t judged = 0;
+    for (size_t row = 0; row < rows; row += rows / JUDGED_ROWS | 1, judged++) {
         uint64_t value = values[row * stride];
         plain_size += varint_size(value);
-        delta_size += varint_size(zigzag(value - previous));
-        previous = value;
+        delta_size += varint_size(zigzag(value - (row ? values[(row - 1) * stride] : 0)));
     }
-    bool delta = delta_size < plain_size;
-    size_t size = delta ? delta_size : plain_size;
+    return (struct column_sizes){delta_size < plain_size,
+                                 min_u64(delta_size, plain_size) <= judged + judged / 16};
+}
+
+// Lengths are mixed at random, so up to four bytes this does not branch between them.
+static inline uint8_t *write_number(uint8_t *at, uint64_t value)
+{
+    if (UNLIKELY(value >= 1 << 28))
+        return varint_write(at, value);
+    int extra = (value >= 1 << 7) + (value >= 1 << 14) + (value >= 1 << 21);
+    uint32_t bytes = (uint32_t)((value & 0x3fff) | (value >> 14) << 16);
+    bytes = (bytes & 0x007f007f) | (bytes & 0x3f803f80) << 1 | 0x00808080U >> (24 - 8 * extra);
+    memcpy(at, &bytes, sizeof bytes);
+    return at + 1 + extra;
+}
+
+void block_append_numbers(struct buffer *out, const uint64_t *values, size_t rows, size_t stride)
+{
+    struct column_sizes sizes = judge_column(values, rows, stride);
+    bool delta = sizes.delta;
     buffer_varint(out, delta ? ENCODING_DELTA : ENCODING_PLAIN);
-    buffer_varint(out, size);
-    vector_reserve(out, size);
-    uint8_t *at = out->items + out->count;
-    previous = 0;
-    for (size_t row = 0; row < rows; row++) {
-        uint64_t value = values[row * stride];
-        at = varint_write(at, delta ? zigzag(value - previous) : value);
-        previous = value;
+    vector_reserve(out, (rows + 1) * VARINT_MAX_BYTES);
+    uint8_t *start = out->items + out->count + VARINT_MAX_BYTES;
+    uint8_t *at = start;
+    uint64_t previous = 0;
+    // Where nearly all take one byte, a branch is faster.
+    for (size_t row = 0; row < rows; previous = values[row++ * stride]) {
+        uint64_t value = delta ? zigzag(values[row * stride] - previous) : values[row * stride];
+        at = sizes.is_tiny ? varint_write(at, value) : write_number(at, value);
     }
-    out->count += size;
+    size_t size = (size_t)(at - start);
+    uint8_t *place = varint_write(out->items + out->count, size);
+    memmove(place, start, size);
+    out->count = (size_t)(place - out->items) + size;
+}
+
+void block_append_constant(struct buffer *out, uint64_t value)
+{
+    buffer_varint(out, ENCODING_CONSTANT);
+    buffer_varint(out, varint_size(value));
+    buffer_varint(out, value);
+}
+
+void block_append_varints(struct buffer *out, const void *varints, size_t size,
+                          bool are_differences)
+{
+    buffer_varint(out, are_differences ? ENCODING_DELTA : ENCODING_PLAIN);
+    buffer_varint(out, size);
+    buffer_append(out, varints, size);
 }
 
 void block_append_texts(struct buffer *out, const char *const *texts, size_t rows, size_t stride)
@@ -116,6 +162,21 @@ void block_skip_column(struct block *block)
         take_column(block, &encoding);
 }
 
+// The reverse of write_number().
+static inline uint64_t read_number(struct cursor *in)
+{
+    uint32_t bytes = UINT32_MAX;
+    if (LIKELY(in->end - in->at >= (ptrdiff_t)sizeof bytes))
+        memcpy(&bytes, in->at, sizeof bytes);
+    uint32_t ends = ~bytes & 0x80808080;
+    if (UNLIKELY(!ends))
+        return cursor_varint(in);
+    in->at += __builtin_ctz(ends) / 8 + 1;
+    bytes &= ends ^ (ends - 1);
+    bytes = (bytes & 0x007f007f) | (bytes & 0x7f007f00) >> 1;
+    return (bytes & 0x3fff) | (bytes >> 16) << 14;
+}
+
 bool block_read_numbers(struct block *block, uint64_t *values, size_t stride)
 {
     size_t rows = block->rows;
@@ -126,19 +187,37 @@ bool block_read_numbers(struct block *block, uint64_t *values, size_t stride)
     }
     uint64_t encoding;
     struct cursor in = take_column(block, &encoding);
+    if (encoding == ENCODING_PLAIN && cursor_left(&in) == rows) {
+        uint8_t all = 0;
+        for (size_t row = 0; row < rows; row++)
+            all |= (uint8_t)(values[row * stride] = in.at[row]);
+        return all < 0x80;
+    }
     if (encoding == ENCODING_PLAIN) {
         for (size_t row = 0; row < rows; row++)
-            values[row * stride] = cursor_varint(&in);
+            values[row * stride] = read_number(&in);
     } else if (encoding == ENCODING_DELTA) {
         uint64_t value = 0;
         for (size_t row = 0; row < rows; row++) {
-            value += unzigzag(cursor_varint(&in));
+            value += unzigzag(in.at < in.end && *in.at < 0x80 ? *in.at++ : cursor_varint(&in));
             values[row * stride] = value;
         }
+    } else if (encoding == ENCODING_CONSTANT) {
+        uint64_t value = cursor_varint(&in);
+        for (size_t row = 0; row < rows; row++)
+            values[row * stride] = value;
     } else {
         return false;
     }
     return !in.overrun && !cursor_left(&in);
+}
+
+bool block_read_varints(struct block *block, struct cursor *varints)
+{
+    uint64_t encoding = ENCODING_TEXT;
+    if (block->columns_left)
+        *varints = take_column(block, &encoding);
+    return encoding == ENCODING_PLAIN;
 }
 
 bool block_read_texts(struct block *block, text_vector *texts)

@@ -17,6 +17,7 @@ enum block_type {
     BLOCK_EVENTS = 9,
     BLOCK_FIELDS = 10,
     BLOCK_INDEX = 11,
+    BLOCK_ORDER = 12,
 };
 
 enum {
@@ -29,6 +30,10 @@ void block_append_head(struct buffer *out, enum block_type type, uint64_t key, s
                        size_t columns);
 // Values are `stride` apart. Stores them plain or as differences, whichever is shorter.
 void block_append_numbers(struct buffer *out, const uint64_t *values, size_t rows, size_t stride);
+// A column that is encoded already: of plain values, or of zigzagged differences.
+void block_append_varints(struct buffer *out, const void *varints, size_t size,
+                          bool are_differences);
+void block_append_constant(struct buffer *out, uint64_t value);
 void block_append_texts(struct buffer *out, const char *const *texts, size_t rows, size_t stride);
 // A whole block from `rows` records of `columns` uint64_t each.
 void block_append_rows(struct buffer *out, enum block_type type, uint64_t key, const void *records,
@@ -47,6 +52,8 @@ bool block_next(struct cursor *in, struct block *block);
 
 // Each of these takes the block's next column, and returns false if that is malformed.
 bool block_read_numbers(struct block *block, uint64_t *values, size_t stride);
+// The column as it is stored, if that is as plain varints.
+bool block_read_varints(struct block *block, struct cursor *varints);
 // Replaces `texts` with pointers into the input.
 bool block_read_texts(struct block *block, text_vector *texts);
 void block_skip_column(struct block *block);

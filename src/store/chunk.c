@@ -13,6 +13,7 @@ static const char trailer_magic[8] = {'S', 'O', 'N', 'D', 'E', 'E', 'N', 'D'};
 
 enum {
     COMPRESSION_LEVEL = 3,
+    DENSE_LEVEL = -200,
     SEARCH_BYTES = 16384
 };
 
@@ -101,7 +102,16 @@ void chunk_append(struct buffer *out, ZSTD_CCtx *zstd, struct chunk *chunk,
     assert(raw->count <= MAX_CHUNK_BYTES);
     size_t room = ZSTD_compressBound(raw->count);
     SCOPED(memory) void *stored = memory_resize(NULL, room, 1);
-    size_t size = ZSTD_compressCCtx(zstd, stored, room, raw->items, raw->count, COMPRESSION_LEVEL);
+    bool is_dense = chunk->flags & CHUNK_DENSE;
+    chunk->flags &= ~(uint64_t)CHUNK_DENSE;
+    // Noisy times have only short repeats, which are slow to find and save little over entropy
+    // coding. The fastest levels leave that out unless they are told otherwise.
+    ZSTD_CCtx_reset(zstd, ZSTD_reset_session_and_parameters);
+    ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel,
+                           is_dense ? DENSE_LEVEL : COMPRESSION_LEVEL);
+    if (is_dense)
+        ZSTD_CCtx_setParameter(zstd, ZSTD_c_experimentalParam5, 1); // literalCompressionMode: on
+    size_t size = ZSTD_compress2(zstd, stored, room, raw->items, raw->count);
     assert(!ZSTD_isError(size));
     chunk->raw_bytes = raw->count;
     chunk->stored_bytes = size;

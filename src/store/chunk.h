@@ -26,6 +26,7 @@ enum chunk_type {
 
 enum chunk_flag {
     CHUNK_CHECKPOINT = 1, // the stream restates its live state from the start of this chunk
+    CHUNK_DENSE = 2,      // never stored: asks for compression in haste
 };
 
 // Every member is 64 bits wide because the index stores them as columns, in this order.

@@ -1,7 +1,8 @@
 #include "store/event_reader.h"
 
 enum {
-    BATCH_EVENTS = 1024
+    BATCH_EVENTS = 1024,
+    MIN_RUN_EVENTS = 64, // so many from one stream are not copied
 };
 
 struct stream_reader {
@@ -104,10 +105,29 @@ static struct stream_reader *earliest_stream(const struct event_reader *reader)
     return earliest;
 }
 
+// The stream's events that come before those of every other.
+static struct event_batch take_run(const struct event_reader *reader, struct stream_reader *stream)
+{
+    uint64_t last_ns = UINT64_MAX;
+    VECTOR_EACH(other, &reader->streams) {
+        if (other != stream && has_event(other))
+            last_ns = min_u64(last_ns, next_time_ns(other) - (other < stream));
+    }
+    const struct event *first = &stream->decoded.events.items[stream->next_event];
+    size_t most = min_u64(stream->decoded.events.count - stream->next_event, BATCH_EVENTS);
+    return (struct event_batch){first, sorted_rank(first, most, sizeof *first, last_ns)};
+}
+
 struct event_batch event_reader_next(struct event_reader *reader)
 {
     VECTOR_EACH(stream, &reader->streams)
         refill(reader, stream);
+    struct stream_reader *first = earliest_stream(reader);
+    struct event_batch run = first ? take_run(reader, first) : (struct event_batch){0};
+    if (run.count >= MIN_RUN_EVENTS) {
+        first->next_event += run.count;
+        return run;
+    }
     size_t count = 0;
     for (struct stream_reader *stream;
          count < BATCH_EVENTS && (stream = earliest_stream(reader));) {

@@ -1,45 +1,22 @@
 #include "store/events.h"
 
-enum {
-    HEAD_SCHEMA,
-    HEAD_TIME,
-    HEAD_THREAD,
-    HEAD_COLUMNS
-};
+_Static_assert(USUAL_CHUNK_EVENTS <= 1 << 14, "the number of a repeated event takes two bytes");
 
-void event_encoder_add(struct event_encoder *encoder, size_t schema_id, const struct event *event)
+static void take_order(struct repeats *repeats, size_t listed, struct buffer *out)
 {
-    vector_push(&encoder->heads, schema_id);
-    vector_push(&encoder->heads, event->time_ns);
-    vector_push(&encoder->heads, event->thread);
-    encoder->schemas |= schema_bit(schema_id);
-
-    vector_extend(&encoder->values, schema_id + 1);
-    u64_vector *values = &encoder->values.items[schema_id];
-    size_t count = event->schema->field_count;
-    vector_reserve(values, count);
-    for (size_t i = 0; i < count; i++)
-        values->items[values->count++] = event->values[i];
-    encoder->value_count += count;
-}
-
-size_t event_encoder_count(const struct event_encoder *encoder)
-{
-    return encoder->heads.count / HEAD_COLUMNS;
-}
-
-bool event_encoder_is_full(const struct event_encoder *encoder)
-{
-    // Half the reader's limit leaves it room for fields that this version does not know.
-    return event_encoder_count(encoder) >= MAX_CHUNK_EVENTS ||
-           encoder->value_count >= MAX_CHUNK_VALUES / 2;
+    if (repeats->count > listed) {
+        block_append_head(out, BLOCK_ORDER, 0, repeats->count, 1);
+        block_append_varints(out, repeats->order, repeats->count * sizeof *repeats->order, false);
+    }
+    repeats->first = repeats->next;
+    repeats->count = 0;
 }
 
 void event_encoder_take(struct event_encoder *encoder, const schema_vector *schemas,
                         struct buffer *out)
 {
-    block_append_rows(out, BLOCK_EVENTS, 0, encoder->heads.items, event_encoder_count(encoder),
-                      HEAD_COLUMNS);
+    size_t listed = encoder->heads.count / HEAD_COLUMNS;
+    block_append_rows(out, BLOCK_EVENTS, 0, encoder->heads.items, listed, HEAD_COLUMNS);
     for (size_t id = 0; id < encoder->values.count; id++) {
         u64_vector *values = &encoder->values.items[id];
         if (!values->count)
@@ -48,6 +25,8 @@ void event_encoder_take(struct event_encoder *encoder, const schema_vector *sche
         block_append_rows(out, BLOCK_FIELDS, id, values->items, values->count / columns, columns);
         values->count = 0;
     }
+    if (encoder->repeats)
+        take_order(encoder->repeats, listed, out);
     encoder->heads.count = 0;
     encoder->value_count = 0;
     encoder->schemas = 0;
@@ -63,6 +42,7 @@ void event_encoder_cleanup(struct event_encoder *encoder)
 
 // Where one schema's events have their values.
 struct group {
+    const struct schema *schema;
     size_t rows;
     size_t first_value;
     bool wanted;
@@ -106,46 +86,68 @@ static bool decode_fields(struct block *block, const struct epoch_ids *ids, uint
     return true;
 }
 
+// An event's place first holds its row of the list, which spares the cache another array.
+union decoded_head {
+    struct event event;
+    struct {
+        uint64_t time_ns;
+        uint64_t schema;
+        uint64_t thread;
+    };
+};
+
 static struct error *decode_heads(struct block *block, const struct chunk *chunk,
                                   const struct epoch_ids *ids, struct group *groups,
-                                  u64_vector *heads)
+                                  struct decoded_events *decoded)
 {
     if (block->type != BLOCK_EVENTS || block->rows > MAX_CHUNK_EVENTS)
         return error_new("it does not start with a list of at most %d events", MAX_CHUNK_EVENTS);
-    vector_reserve(heads, block->rows * HEAD_COLUMNS);
-    if (!block_read_rows(block, heads->items, HEAD_COLUMNS))
+    vector_reserve(&decoded->events, block->rows);
+    union decoded_head *heads = (union decoded_head *)decoded->events.items;
+    size_t stride = sizeof *heads / sizeof(uint64_t);
+    if (!block_read_numbers(block, &heads->schema, stride) ||
+        !block_read_numbers(block, &heads->time_ns, stride) ||
+        !block_read_numbers(block, &heads->thread, stride))
         return error_new("its list of events is malformed");
-    heads->count = block->rows * HEAD_COLUMNS;
     uint64_t time_ns = chunk->begin_ns;
-    for (uint64_t *head = heads->items; head < heads->items + heads->count; head += HEAD_COLUMNS) {
-        if (head[HEAD_SCHEMA] >= ids->schemas.count ||
-            !id_translate(&ids->threads, &head[HEAD_THREAD]))
+    for (union decoded_head *head = heads; head < heads + block->rows; head++) {
+        if (head->schema >= ids->schemas.count || !id_translate(&ids->threads, &head->thread))
             return error_new("it needs definitions that were lost");
-        if (head[HEAD_TIME] < time_ns || head[HEAD_TIME] > chunk->end_ns)
+        if (head->time_ns < time_ns)
             return error_new("its events are out of order");
-        time_ns = head[HEAD_TIME];
-        groups[head[HEAD_SCHEMA]].rows++;
+        time_ns = head->time_ns;
+        groups[head->schema].rows++;
     }
-    return NULL;
+    return block->rows && time_ns > chunk->end_ns ? error_new("its events are out of order") : NULL;
 }
 
 static struct error *decode_groups(struct cursor *in, const struct epoch_ids *ids,
-                                   event_kinds wanted, struct group *groups, u64_vector *values)
+                                   event_kinds wanted, struct group *groups, u64_vector *values,
+                                   struct block *order)
 {
     size_t total = 0;
+    bool has_holes = false; // fields that no column fills, which must read as 0
     for (size_t id = 0; id < ids->schemas.count; id++) {
         const struct stored_schema *stored = &ids->schemas.items[id];
+        groups[id].schema = stored->schema;
         groups[id].wanted = wanted & BIT(stored->schema->kind);
         groups[id].filled = !stored->column_count || !groups[id].rows || !groups[id].wanted;
         groups[id].first_value = total;
+        has_holes |= groups[id].rows && stored->column_count != stored->schema->field_count;
+        for (size_t column = 0; groups[id].rows && column < stored->column_count; column++)
+            has_holes |= stored->slots[column] != (int)column;
         if (groups[id].wanted)
             total += groups[id].rows * stored->schema->field_count;
     }
     if (total > MAX_CHUNK_VALUES)
         return error_new("it has more than %d values", MAX_CHUNK_VALUES);
+    vector_reserve(values, total);
+    values->count = has_holes ? 0 : total;
     vector_extend(values, total);
 
     for (struct block block; block_next(in, &block);) {
+        if (block.type == BLOCK_ORDER)
+            *order = block;
         if (block.type != BLOCK_FIELDS || block.key >= ids->schemas.count ||
             groups[block.key].filled)
             continue;
@@ -160,40 +162,78 @@ static struct error *decode_groups(struct cursor *in, const struct epoch_ids *id
     return NULL;
 }
 
+// Replaces the listed events with those that the order makes of them.
+static struct error *decode_order(struct block *order, event_kinds wanted,
+                                  struct decoded_events *decoded)
+{
+    struct cursor in;
+    if (order->rows > MAX_CHUNK_EVENTS || !block_read_varints(order, &in))
+        return error_new("its order is malformed");
+    size_t listed_count = decoded->events.count;
+    vector_reserve(&decoded->events, order->rows);
+    decoded->events.count = 0;
+    struct event *next = decoded->events.items;
+    const struct event *listed = memmove(next + order->rows, next, listed_count * sizeof *next);
+    size_t taken = 0;
+    uint64_t time_ns = 0;
+    for (size_t rows = order->rows; rows; rows--) {
+        uint64_t number;
+        if (LIKELY(in.end - in.at >= 2 && in.at[0] >= 0x80 && in.at[1] < 0x80)) {
+            number = (in.at[0] & 0x7fU) | (unsigned)in.at[1] << 7;
+            in.at += 2;
+        } else {
+            number = cursor_varint(&in);
+        }
+        if (UNLIKELY(number - 1 >= taken)) {
+            if (number || taken == listed_count)
+                return error_new("its order names an event that it lacks");
+            time_ns = listed[taken].time_ns;
+            number = ++taken;
+        }
+        *next = listed[number - 1];
+        next->time_ns = time_ns;
+        next += wanted >> listed[number - 1].kind & 1;
+    }
+    if (in.overrun || cursor_left(&in) || taken < listed_count)
+        return error_new("its order is malformed");
+    decoded->events.count = (size_t)(next - decoded->events.items);
+    return NULL;
+}
+
 struct error *events_decode(struct cursor in, const struct chunk *chunk,
                             const struct epoch_ids *ids, event_kinds wanted,
                             struct decoded_events *decoded)
 {
-    decoded->events.count = decoded->heads.count = decoded->values.count = 0;
+    decoded->events.count = decoded->values.count = 0;
     struct block block;
     if (!block_next(&in, &block))
         return cursor_check(&in, "the list of events");
     SCOPED(memory) struct group *groups = NEW_ARRAY(struct group, ids->schemas.count);
-    TRY(decode_heads(&block, chunk, ids, groups, &decoded->heads));
-    TRY(decode_groups(&in, ids, wanted, groups, &decoded->values));
+    TRY(decode_heads(&block, chunk, ids, groups, decoded));
+    struct block order = {0};
+    TRY(decode_groups(&in, ids, wanted, groups, &decoded->values, &order));
 
-    vector_reserve(&decoded->events, block.rows);
+    union decoded_head *heads = (union decoded_head *)decoded->events.items;
+    size_t count = 0;
     for (size_t row = 0; row < block.rows; row++) {
-        const uint64_t *head = decoded->heads.items + row * HEAD_COLUMNS;
-        struct group *group = &groups[head[HEAD_SCHEMA]];
-        if (!group->wanted)
-            continue;
-        const struct schema *schema = ids->schemas.items[head[HEAD_SCHEMA]].schema;
-        decoded->events.items[decoded->events.count++] = (struct event){
-            .time_ns = head[HEAD_TIME],
+        struct group *group = &groups[heads[row].schema];
+        const struct schema *schema = group->schema;
+        heads[count].event = (struct event){
+            .time_ns = heads[row].time_ns,
             .schema = schema,
             .kind = schema->kind,
-            .thread = (thread_id)head[HEAD_THREAD],
+            .thread = (thread_id)heads[row].thread,
             .values = decoded->values.items + group->first_value,
         };
-        group->first_value += schema->field_count;
+        count += group->wanted || order.rows;
+        group->first_value += group->wanted ? schema->field_count : 0;
     }
-    return NULL;
+    decoded->events.count = count;
+    return order.rows ? decode_order(&order, wanted, decoded) : NULL;
 }
 
 void decoded_events_cleanup(struct decoded_events *decoded)
 {
     vector_free(&decoded->events);
-    vector_free(&decoded->heads);
     vector_free(&decoded->values);
 }

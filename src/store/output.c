@@ -4,6 +4,7 @@
 
 #include "base/queue.h"
 #include "store/block.h"
+#include "store/forwarder.h"
 
 struct job {
     enum {
@@ -19,15 +20,29 @@ struct job {
 };
 
 struct output {
-    struct recording_file *file;
+    struct recording_file *file; // NULL with a forwarder
+    struct forwarder *forwarder;
     struct queue *jobs;
     pthread_t thread;
     bool running;
     struct error *_Atomic error; // the first; set once
 };
 
-static struct error *run_job(struct output *output, const struct job *job)
+static struct error *forward_job(struct forwarder *forwarder, struct job *job)
 {
+    if (job->type == JOB_PUBLISH)
+        return forwarder->publish(forwarder);
+    if (job->type == JOB_APPEND)
+        return forwarder->append(forwarder, &job->chunk, &job->raw);
+    struct error *error = forwarder->copy(forwarder, &job->path);
+    job->done(job->context, job->path, error);
+    return NULL;
+}
+
+static struct error *run_job(struct output *output, struct job *job)
+{
+    if (output->forwarder)
+        return forward_job(output->forwarder, job);
     if (job->type == JOB_PUBLISH)
         return recording_file_publish(output->file);
     if (output->error)
@@ -54,7 +69,9 @@ struct error *output_open(const struct file_settings *settings, struct output **
 {
     SCOPED(output) struct output *output = NEW(struct output);
     output->jobs = queue_create(MIB(32));
-    TRY(recording_file_create(settings, &output->file));
+    output->forwarder = settings->forwarder;
+    if (!output->forwarder)
+        TRY(recording_file_create(settings, &output->file));
     TRY(thread_start(&output->thread, "sonde-write", run_jobs, output));
     output->running = true;
     *result = MOVE(output);
@@ -81,6 +98,11 @@ void output_destroy(struct output *output)
 static void submit(struct output *output, struct job job)
 {
     queue_push(output->jobs, memory_copy(&job, sizeof job), job.raw.count + sizeof job);
+}
+
+struct forwarder *output_forwarder(const struct output *output)
+{
+    return output->forwarder;
 }
 
 void output_publish(struct output *output)
@@ -129,6 +151,8 @@ struct error *output_finish(struct output *output, uint64_t *file_bytes)
 {
     stop(output);
     TRY(output_check(output));
+    if (output->forwarder)
+        return output->forwarder->finish(output->forwarder, file_bytes);
     TRY(recording_file_finish(output->file));
     *file_bytes = recording_file_bytes(output->file);
     return NULL;

@@ -11,6 +11,8 @@ MUST_USE struct error *output_open(const struct file_settings *settings, struct 
 void output_destroy(struct output *output);
 DEFINE_SCOPED(output)
 
+// That of its settings.
+struct forwarder *output_forwarder(const struct output *output);
 // See recording_file_publish().
 void output_publish(struct output *output);
 // Takes the contents of `raw`. Waits only when tens of megabytes are already waiting.

@@ -15,8 +15,9 @@ struct file_settings {
     bool has_owner; // if not, the file belongs to this process's user
     uid_t uid;
     gid_t gid;
-    uint64_t keep_last_ns; // 0: no bound
-    uint64_t max_bytes;    // 0: no bound
+    uint64_t keep_last_ns;       // 0: no bound
+    uint64_t max_bytes;          // 0: no bound
+    struct forwarder *forwarder; // if not NULL, an output gives it everything, and makes no file
 };
 
 struct recording_file;

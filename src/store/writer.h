@@ -6,7 +6,9 @@
 #pragma once
 
 #include "model/event.h"
-#include "store/output.h"
+#include "store/columns.h"
+#include "store/repeats.h"
+#include "store/slow_keeper.h"
 
 struct writer;
 
@@ -16,18 +18,32 @@ struct writer *writer_create(struct output *output, uint64_t begin_ns);
 void writer_destroy(struct writer *writer);
 DEFINE_SCOPED(writer)
 
+// Call it first, if at all: events then reach the output by way of a keeper.
+void writer_keep_slow(struct writer *writer, uint64_t threshold_ns);
+// NULL where everything is kept.
+struct slow_keeper *writer_slow_keeper(const struct writer *writer);
+
 struct catalog *writer_catalog(const struct writer *writer);
+// That of the epoch before, for carrying things over. It lasts until the next flush.
+const struct catalog *writer_previous_catalog(const struct writer *writer);
 uint32_t writer_epoch(const struct writer *writer);
 // A generous guess at how many bytes of the file this epoch takes, names included.
 uint64_t writer_epoch_bytes(const struct writer *writer);
+// The events' part of that.
+uint64_t writer_epoch_events_bytes(const struct writer *writer);
 
 // A stream is a sequence of events in time order. Where times tie, readers take the stream that
 // was added first.
 uint32_t writer_add_stream(struct writer *writer);
+// Call it once, before the stream's first event. The result lasts as long as the writer.
+struct repeats *writer_allow_repeats(struct writer *writer, uint32_t stream);
 // Copies `values`, one for each field. A time before the stream's last is raised to it.
 // `schema` must outlive the writer.
 void writer_emit(struct writer *writer, uint32_t stream, const struct schema *schema,
                  uint64_t time_ns, thread_id thread, const void *values);
+// The same for events of a schema that has fields, with a column for each. Empties the columns.
+void writer_emit_columns(struct writer *writer, uint32_t stream, const struct schema *schema,
+                         struct event_columns *events, struct number_column *fields);
 // Promises that the stream has nothing more before `time_ns`.
 void writer_advance(struct writer *writer, uint32_t stream, uint64_t time_ns);
 

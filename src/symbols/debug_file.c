@@ -33,23 +33,22 @@ static bool has_crc(const struct binary *candidate, GElf_Word expected)
     return crc == expected;
 }
 
-static bool has_names(const struct binary *candidate)
+void debug_search_refuse(struct debug_search *search, const char *path, const char *module_path)
 {
-    SCOPED(elf) Elf *elf = binary_begin_elf(candidate);
-    return section_find(elf, ".symtab", NULL) || section_find(elf, ".debug_info", NULL);
+    string_list_add_once(&search->notes,
+                         string_format("%s was not used: it is from another build of %s.", path,
+                                       path_base(module_path)));
 }
 
 static void consider(struct wanted *wanted, struct binary *candidate)
 {
     const struct binary *binary = wanted->binary;
-    bool useful = has_names(candidate);
+    bool useful = binary_has_names(candidate);
     if (useful && (binary->has_build_id ? text_equals(candidate->identity, binary->identity)
                                         : wanted->link && has_crc(candidate, wanted->crc)))
         wanted->found = binary_share(candidate);
     else if (useful)
-        string_list_add_once(&wanted->search->notes,
-                             string_format("%s was not used: it is from another build of %s.",
-                                           candidate->path, path_base(binary->path)));
+        debug_search_refuse(wanted->search, candidate->path, binary->path);
 }
 
 static void try_path(struct wanted *wanted, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -80,6 +79,7 @@ static void try_debug_directory(struct wanted *wanted, const char *root, const c
 static void try_given_directory(struct wanted *wanted, const char *directory)
 {
     try_debug_directory(wanted, "", directory);
+    try_debug_directory(wanted, directory, SYSTEM_DEBUG_DIRECTORY); // as in a symfs
     if (wanted->link)
         try_path(wanted, "%s/%s", directory, wanted->link);
     if (wanted->binary->has_build_id) {

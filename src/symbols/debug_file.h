@@ -10,6 +10,9 @@ struct debug_search {
     string_list notes;              // what was refused, and why
 };
 
+// Notes that `path` was not used for the module at `module_path`.
+void debug_search_refuse(struct debug_search *search, const char *path, const char *module_path);
+
 // By build id, then by .gnu_debuglink, then from debuginfod if DEBUGINFOD_URLS is set. NULL if
 // there is none.
 struct binary *debug_file_find(const struct binary *binary, Elf *elf, struct debug_search *search);

@@ -256,3 +256,71 @@ size_t debug_info_locate(struct debug_info *info, uint64_t address, struct locat
     }
     return count;
 }
+
+static bool path_ends_with(const char *path, const char *end)
+{
+    size_t before = path ? excess_u64(strlen(path), strlen(end)) : 0;
+    return path && !strcmp(path + before, end) && (!before || path[before - 1] == '/');
+}
+
+// The same for addresses in one function, or in one inlined copy of it; 0 for none.
+static uint64_t scope_key(struct debug_info *info, uint64_t address)
+{
+    struct unit *unit = find_unit(info, address);
+    Dwarf_Die scope;
+    if (!unit || !find_function(unit, address, &scope))
+        return 0;
+    Dwarf_Die inner;
+    for (int depth = 0; depth < MAX_DIE_DEPTH && find_inlined(&scope, address, 0, &inner); depth++)
+        scope = inner;
+    return (uintptr_t)scope.addr;
+}
+
+static void find_line_in_unit(struct debug_info *info, Dwarf_Die *die, const char *file,
+                              uint32_t wanted, struct line_search *search, struct map *firsts)
+{
+    Dwarf_Lines *lines;
+    size_t count;
+    if (dwarf_getsrclines(die, &lines, &count))
+        return;
+    const struct unit unit = {.directory = string_attribute(die, DW_AT_comp_dir)};
+    const char *last_source = NULL;
+    bool is_file = false;
+    for (size_t i = 0; i < count; i++) {
+        Dwarf_Line *line = dwarf_onesrcline(lines, i);
+        const char *source = dwarf_linesrc(line, NULL, NULL);
+        if (source != last_source)
+            is_file = path_ends_with(full_path(info, &unit, last_source = source), file);
+        bool is_statement;
+        bool is_end;
+        int number;
+        Dwarf_Addr address;
+        if (!is_file || dwarf_linebeginstatement(line, &is_statement) ||
+            dwarf_lineendsequence(line, &is_end) || dwarf_lineno(line, &number) ||
+            dwarf_lineaddr(line, &address) || !is_statement || is_end)
+            continue;
+        search->has_file = true;
+        if ((uint32_t)number > wanted &&
+            (!search->next_line || (uint32_t)number < search->next_line))
+            search->next_line = (uint32_t)number;
+        uint64_t scope = (uint32_t)number == wanted ? scope_key(info, address) : 0;
+        if (scope && !map_find(firsts, scope))
+            map_put(firsts, scope)->number = address;
+    }
+}
+
+void debug_info_find_line(struct debug_info *info, const char *file, uint32_t line,
+                          struct line_search *search, u64_vector *addresses)
+{
+    SCOPED(map) struct map firsts = {0};
+    Dwarf_Die die;
+    uint8_t type;
+    for (Dwarf_CU *unit = NULL;
+         !dwarf_get_units(info->dwarf, unit, &unit, NULL, &type, &die, NULL);) {
+        if (type == DW_UT_compile || type == DW_UT_skeleton)
+            find_line_in_unit(info, &die, file + (strncmp(file, "./", 2) == 0 ? 2 : 0), line,
+                              search, &firsts);
+    }
+    MAP_EACH(entry, &firsts)
+        vector_push(addresses, entry->value.number);
+}

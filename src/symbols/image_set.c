@@ -1,5 +1,6 @@
 #include "symbols/image_set.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
@@ -8,6 +9,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "elf/archive.h"
 
 #define DELETED " (deleted)"
 enum {
@@ -27,6 +29,8 @@ static void image_destroy(struct image *image)
 {
     unwind_table_cleanup(&image->unwind);
     binary_cleanup(&image->binary);
+    if (image->member_offset)
+        close(image->archive_fd);
     free(image->path);
     free(image);
 }
@@ -92,12 +96,25 @@ static bool is_memory_file(const char *path)
            text_starts_with(path, "/SYSV") || text_starts_with(path, "/anon_hugepage");
 }
 
+static void open_member(struct image *image, int fd, const struct mapped_code *code)
+{
+    struct archive_member member;
+    if (!archive_find(fd, NULL, code->file_offset, &member) ||
+        error_discard(archive_open_member(fd, image->path, &member, &image->binary)))
+        return;
+    free(image->path);
+    image->path = string_copy(image->binary->path);
+    image->member_offset = member.offset;
+    image->archive_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+}
+
 static void open_image(struct image *image, uint32_t tid, const struct mapped_code *code)
 {
-    int fd = open_mapped_file(tid, code, image->path);
+    SCOPED(fd) int fd = open_mapped_file(tid, code, image->path);
     SCOPED(memory) char *root = fd >= 0 ? foreign_root(tid) : NULL;
-    if (fd >= 0)
-        error_destroy(binary_open(fd, image->path, root, &image->binary));
+    if (fd >= 0 && error_discard(binary_open(fcntl(fd, F_DUPFD_CLOEXEC, 0), image->path, root,
+                                             &image->binary)))
+        open_member(image, fd, code);
     image->is_generated = !image->binary && is_memory_file(image->path);
 }
 
@@ -106,10 +123,23 @@ static uint64_t file_key(uint64_t device, uint64_t inode)
     return hash_u64(hash_u64(device) ^ inode) >> 1;
 }
 
+static struct image *find_member(const struct image_set *set, const struct mapped_code *code)
+{
+    VECTOR_EACH(each, &set->images) {
+        struct image *image = *each;
+        if (image->member_offset && image->device == code->device && image->inode == code->inode &&
+            code->file_offset - image->member_offset < image->binary->file_bytes)
+            return image;
+    }
+    return NULL;
+}
+
 static struct image *find_file(struct image_set *set, uint32_t tid, const struct mapped_code *code)
 {
     union map_value *slot = map_put(&set->by_file, file_key(code->device, code->inode));
     struct image *image = slot->pointer;
+    if (image && (image->member_offset || !image->binary))
+        image = find_member(set, code) ?: image->member_offset ? NULL : image;
     // While a file is held open, its inode number cannot go to another.
     if (image && image->binary && image->device == code->device && image->inode == code->inode &&
         binary_is_unchanged(image->binary))

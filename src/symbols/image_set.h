@@ -22,14 +22,16 @@ struct mapped_code {
 
 struct image {
     char *path;
-    bool is_generated;     // anonymous memory, or a file that holds JIT code
-    struct binary *binary; // NULL if it could not be read
-    module_id module;      // in the current epoch; 0 until needed
+    bool is_generated;      // anonymous memory, or a file that holds JIT code
+    struct binary *binary;  // NULL if it could not be read
+    uint64_t member_offset; // where the binary starts in the mapped file, if that is an archive
+    module_id module;       // in the current epoch; 0 until needed
 
     // The set's own.
     struct unwind_table *unwind;
     uint64_t device;
     uint64_t inode;
+    int archive_fd; // with a `member_offset`
     bool in_use;
 };
 

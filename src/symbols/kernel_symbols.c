@@ -53,11 +53,17 @@ void kernel_symbols_parse(struct kernel_symbols *symbols, struct buffer *text)
         vector_sort(&symbols->symbols, compare_leading_u64);
 }
 
-void kernel_symbols_load(struct kernel_symbols *symbols)
+struct error *kernel_symbols_read(struct kernel_symbols *symbols, const char *path)
 {
     SCOPED(buffer) struct buffer text = {0};
-    if (!error_discard(file_read(KALLSYMS, MIB(256), &text)))
-        kernel_symbols_parse(symbols, &text);
+    TRY(file_read(path, MIB(256), &text));
+    kernel_symbols_parse(symbols, &text);
+    return NULL;
+}
+
+void kernel_symbols_load(struct kernel_symbols *symbols)
+{
+    error_destroy(kernel_symbols_read(symbols, KALLSYMS));
 }
 
 void kernel_symbols_cleanup(struct kernel_symbols *symbols)

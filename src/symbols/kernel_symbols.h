@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 struct kernel_symbol {
     uint64_t address;
@@ -17,6 +18,8 @@ struct kernel_symbols {
 
 // Takes the contents of `text`. Lines that make no sense, and hidden addresses, are left out.
 void kernel_symbols_parse(struct kernel_symbols *symbols, struct buffer *text);
+MUST_USE struct error *kernel_symbols_read(struct kernel_symbols *symbols, const char *path);
+// Those of the running kernel, or none.
 void kernel_symbols_load(struct kernel_symbols *symbols);
 void kernel_symbols_cleanup(struct kernel_symbols *symbols);
 

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/queue.h"
+#include "store/forwarder.h"
 #include "store/names.h"
 #include "symbols/kernel_lookup.h"
 #include "symbols/kernel_symbols.h"
@@ -46,6 +47,8 @@ struct namer {
 
     // The thread's own.
     struct output *output;
+    struct forwarder *forwarder; // if not NULL, another machine names what is in binaries
+    struct buffer forwarded;
     struct name_writer writer;
     struct debug_search search;
     struct open_binary open[MAX_OPEN_BINARIES];
@@ -82,11 +85,34 @@ static struct symbolizer *symbolizer_for(struct namer *namer, struct binary *bin
     return slot->symbolizer;
 }
 
+static void flush_forwarded(struct namer *namer, uint32_t epoch)
+{
+    if (namer->forwarded.count)
+        output_append(namer->output, (struct chunk){.type = CHUNK_NAME_REQUESTS, .epoch = epoch},
+                      &namer->forwarded);
+}
+
+static void forward(struct namer *namer, const struct batch *batch, const struct request *request,
+                    uint64_t binary, const char *name)
+{
+    buffer_varint(&namer->forwarded, request->frame);
+    buffer_varint(&namer->forwarded, request->flags);
+    buffer_varint(&namer->forwarded, binary);
+    buffer_varint(&namer->forwarded, binary ? request->offset : 0);
+    buffer_append(&namer->forwarded, name, strnlen(name, MAX_TEXT_BYTES));
+    vector_push(&namer->forwarded, 0);
+    if (namer->forwarded.count >= MIB(1))
+        flush_forwarded(namer, batch->epoch);
+}
+
 static void write_names(struct namer *namer, const struct batch *batch,
                         const struct request *request, const struct location_text *names,
                         size_t count)
 {
-    name_writer_add(&namer->writer, namer->output, batch->epoch, request->frame, names, count);
+    if (namer->forwarder)
+        forward(namer, batch, request, 0, names->symbol);
+    else
+        name_writer_add(&namer->writer, namer->output, batch->epoch, request->frame, names, count);
 }
 
 static const char *kernel_name(struct namer *namer, struct kernel_query *query)
@@ -95,6 +121,8 @@ static const char *kernel_name(struct namer *namer, struct kernel_query *query)
         namer->kernel_program = kernel_lookup_open();
         if (namer->kernel_program < 0)
             kernel_symbols_load(&namer->kernel);
+        if (namer->forwarder)
+            namer->forwarder->offer_kernel(namer->forwarder);
     }
     namer->kernel_loaded = true;
     if (namer->kernel_program < 0)
@@ -138,6 +166,16 @@ static size_t name_in_binary(struct namer *namer, const struct batch *batch, siz
     return at;
 }
 
+static size_t forward_in_binary(struct namer *namer, const struct batch *batch, size_t first)
+{
+    const struct request *requests = batch->requests.items;
+    uint64_t number = namer->forwarder->offer(namer->forwarder, requests[first].binary);
+    size_t at = first;
+    for (; at < batch->requests.count && requests[at].binary == requests[first].binary; at++)
+        forward(namer, batch, &requests[at], number, "");
+    return at;
+}
+
 static int compare_requests(const void *left_item, const void *right_item)
 {
     const struct request *left = left_item;
@@ -156,10 +194,11 @@ static void *run_batches(void *argument)
         vector_sort(&batch->requests, compare_requests);
         for (size_t at = 0; at < batch->requests.count;) {
             if (batch->requests.items[at].binary)
-                at = name_in_binary(namer, batch, at);
+                at = (namer->forwarder ? forward_in_binary : name_in_binary)(namer, batch, at);
             else
                 name_without_binary(namer, batch, &batch->requests.items[at++]);
         }
+        flush_forwarded(namer, batch->epoch);
         name_writer_flush(&namer->writer, namer->output);
         if (batch->copy_path)
             output_copy(namer->output, batch->copy_path, batch->copied, batch->copy_context);
@@ -175,6 +214,7 @@ struct error *namer_create(struct output *output, const text_vector *debug_direc
     namer->pending = NEW(struct batch);
     namer->batches = queue_create(SIZE_MAX);
     namer->output = output;
+    namer->forwarder = output_forwarder(output);
     namer->kernel_program = -1;
     namer->search =
         (struct debug_search){.directories = debug_directories, .cancelled = &namer->cancelled};

@@ -1,5 +1,6 @@
 #include "symbols/stack_builder.h"
 
+#include "symbols/agent_frames.h"
 #include "symbols/jit_process.h"
 #include "unwind/guesser.h"
 #include "unwind/joiner.h"
@@ -19,7 +20,9 @@ struct stack_builder {
     struct guesser *guesser;
     struct joiner *joiner;
     const struct task *task; // whose stack is being built
+    const struct detours *detours;
     module_id kernel_module;
+    bool has_agents;
 
     VECTOR(struct known_step) last;
     uint32_t last_process; // its generation; 0 if `last` is of no use
@@ -62,6 +65,18 @@ struct stack_builder *stack_builder_create(struct catalog *catalog, struct namer
     return builder;
 }
 
+static uint64_t restore_return(void *context, uint64_t address, uint64_t sp)
+{
+    const struct stack_builder *builder = context;
+    return builder->detours->real_return(builder->detours, builder->task->process->pid, address);
+}
+
+void stack_builder_see_through(struct stack_builder *builder, const struct detours *detours)
+{
+    builder->detours = detours;
+    builder->walker.restore_return = detours ? restore_return : NULL;
+}
+
 void stack_builder_destroy(struct stack_builder *builder)
 {
     MAP_EACH(entry, &builder->jits)
@@ -96,11 +111,13 @@ struct image *stack_builder_map(struct stack_builder *builder, const struct task
         .file_offset = code->file_offset,
         .image = image_set_find(&builder->images, task->tid, code),
     };
+    mapping.file_offset -= mapping.image->member_offset;
     if (mapping.image->binary)
-        mapping.bias = code->start - code->file_offset -
-                       binary_code_shift(mapping.image->binary, code->file_offset, code->size);
+        mapping.bias = code->start - mapping.file_offset -
+                       binary_code_shift(mapping.image->binary, mapping.file_offset, code->size);
     address_space_map(&task->process->space, mapping);
     builder->last_process = 0;
+    builder->has_agents |= image_is_agent(mapping.image);
     return mapping.image;
 }
 
@@ -109,7 +126,8 @@ static frame_id user_frame(struct stack_builder *builder, uint64_t address, uint
     struct catalog *catalog = builder->catalog;
     const struct mapping *mapping = address_space_find(&builder->task->process->space, address);
     if (!mapping)
-        return catalog_intern_marker(catalog, FRAME_NAME_UNKNOWN);
+        return catalog_intern_marker(catalog, address == AGENT_ADDRESS ? FRAME_NAME_SONDE
+                                                                       : FRAME_NAME_UNKNOWN);
     struct image *image = mapping->image;
     if (image->is_generated) {
         builder->last_process = 0; // what is at this address depends on the time
@@ -125,6 +143,25 @@ static frame_id user_frame(struct stack_builder *builder, uint64_t address, uint
     if (id >= known && image->binary)
         namer_add_native(builder->namer, id, image->binary, frame.offset);
     return id;
+}
+
+frame_id stack_builder_frame(struct stack_builder *builder, const struct task *task,
+                             uint64_t address, uint64_t time_ns)
+{
+    builder->task = task;
+    return user_frame(builder, address, time_ns);
+}
+
+void stack_builder_name(struct stack_builder *builder, frame_id id)
+{
+    struct frame frame = *catalog_frame(builder->catalog, id);
+    VECTOR_EACH(image, &builder->images.images) {
+        if (frame.kind == FRAME_NATIVE && (*image)->binary &&
+            image_module(*image, builder->catalog) == frame.module) {
+            namer_add_native(builder->namer, id, (*image)->binary, frame.offset);
+            return;
+        }
+    }
 }
 
 static frame_id kernel_frame(struct stack_builder *builder, uint64_t address)
@@ -175,6 +212,8 @@ static enum stack_ending unwind(struct stack_builder *builder, const struct stac
         return STACK_CUT_NO_RULE;
     }
     struct frame_state frame = {.registers = capture->registers, .interrupted = true};
+    if (builder->detours)
+        builder->detours->real_place(builder->detours, task->process->pid, &frame.registers);
     enum walk_end end = walker_walk(&builder->walker, &capture->memory, &frame, trace);
     if (end == WALK_PAST_COPY && capture->is_still)
         return STACK_CUT_DEPTH;
@@ -216,6 +255,9 @@ struct built_stack stack_builder_build(struct stack_builder *builder, const stru
     if (has_user_stack(task, capture)) {
         struct walk_trace trace = {builder->addresses, 0, MAX_STACK_FRAMES};
         built.ending = unwind(builder, capture, &trace);
+        if (builder->has_agents)
+            agent_frames_drop(&task->process->space, &trace,
+                              capture->kernel_count || capture->is_still);
         if (built.ending != STACK_WHOLE && built.ending != STACK_JOINED)
             built.stack =
                 catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT));

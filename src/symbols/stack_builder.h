@@ -3,6 +3,7 @@
 #pragma once
 
 #include "model/event.h"
+#include "symbols/detours.h"
 #include "symbols/image_set.h"
 #include "symbols/namer.h"
 
@@ -32,12 +33,20 @@ struct stack_builder;
 // `namer` must outlive the builder.
 struct stack_builder *stack_builder_create(struct catalog *catalog, struct namer *namer);
 void stack_builder_destroy(struct stack_builder *builder);
+// `detours` may be NULL.
+void stack_builder_see_through(struct stack_builder *builder, const struct detours *detours);
 
 // Adds the code to the task's process. Returns its image, or NULL if it is not code after all.
 struct image *stack_builder_map(struct stack_builder *builder, const struct task *task,
                                 const struct mapped_code *code);
 struct built_stack stack_builder_build(struct stack_builder *builder, const struct task *task,
                                        const struct stack_capture *capture);
+
+// The frame of an address that someone else has unwound.
+frame_id stack_builder_frame(struct stack_builder *builder, const struct task *task,
+                             uint64_t address, uint64_t time_ns);
+// Sees to the naming of a new frame that someone else has interned, if its file is still held.
+void stack_builder_name(struct stack_builder *builder, frame_id id);
 
 void stack_builder_forget_task(struct stack_builder *builder, const struct task *task);
 void stack_builder_forget_process(struct stack_builder *builder, const struct process *process);

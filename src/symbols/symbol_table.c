@@ -59,6 +59,7 @@ static void add_symbols(struct symbol_table *table, Elf *elf, const GElf_Shdr *h
                         .name = name,
                         .unit = GELF_ST_BIND(symbol.st_info) == STB_LOCAL ? unit : NULL,
                         .rank = rank_of(&symbol, name),
+                        .type = (uint8_t)type,
                         .sized = symbol.st_size != 0,
                     });
     }
@@ -78,7 +79,7 @@ bool symbol_table_add_section(struct symbol_table *table, Elf *elf, unsigned typ
     return false;
 }
 
-static int compare_symbols(const void *left_item, const void *right_item)
+int symbol_compare(const void *left_item, const void *right_item)
 {
     const struct symbol *left = left_item;
     const struct symbol *right = right_item;
@@ -92,7 +93,7 @@ static int compare_symbols(const void *left_item, const void *right_item)
 
 void symbol_table_finish(struct symbol_table *table)
 {
-    vector_sort(&table->symbols, compare_symbols);
+    vector_sort(&table->symbols, symbol_compare);
     size_t kept = 0;
     VECTOR_EACH(symbol, &table->symbols) {
         struct symbol *last = kept ? &table->symbols.items[kept - 1] : NULL;

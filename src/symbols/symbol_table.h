@@ -12,6 +12,7 @@ struct symbol {
     const char *name;
     const char *unit; // the source file of a local symbol, or NULL
     uint8_t rank;     // among aliases, higher is the better name
+    uint8_t type;     // STT_*
     bool sized;       // if not, it ends where the next one starts
 };
 
@@ -29,6 +30,9 @@ bool symbol_table_add_section(struct symbol_table *table, Elf *elf, unsigned typ
 void symbol_table_add_plt(struct symbol_table *table, Elf *elf);
 void symbol_table_finish(struct symbol_table *table);
 void symbol_table_cleanup(struct symbol_table *table);
+
+// For qsort: by address, and then the better name first.
+int symbol_compare(const void *left_item, const void *right_item);
 
 // NULL if no symbol covers the address.
 const struct symbol *symbol_table_find(const struct symbol_table *table, uint64_t address);

@@ -84,7 +84,7 @@ static bool find_unwind_entry(struct symbolizer *symbolizer, uint64_t address,
                               struct cfi_entry *entry)
 {
     if (!symbolizer->unwind)
-        symbolizer->unwind = unwind_table_load(symbolizer->own.binary, 1);
+        symbolizer->unwind = unwind_table_load(symbolizer->own.binary, 0);
     return unwind_module_find(&symbolizer->unwind->module, address, entry) != NULL;
 }
 

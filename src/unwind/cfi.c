@@ -127,7 +127,7 @@ static bool read_common(const struct cfi_section *section, uint64_t offset, stru
         !read_augmentation(cursor_slice(in, cursor_varint(in)), augmentation + 1, section, entry))
         return false;
     entry->initial_program = *in;
-    return !in->overrun && entry->return_register < REGISTER_COUNT;
+    return !in->overrun;
 }
 
 static bool read_entry(const struct cfi_section *section, struct record *record,

@@ -172,6 +172,7 @@ static bool run_instruction(struct machine *machine, uint8_t opcode)
     case DW_CFA_GNU_args_size:
         cursor_varint(&machine->in);
         return true;
+    case DW_CFA_AARCH64_negate_ra_state: // every return address is stripped, signed or not
     case DW_CFA_nop:
         return true;
     default:
@@ -189,6 +190,20 @@ static bool run_program(struct machine *machine, struct cursor program, uint64_t
     return !machine->in.overrun;
 }
 
+// A function saves the link register inside its own frame. The rules of glibc 2.36's
+// _dl_runtime_resolve leave out what the PLT has pushed, and so put it above.
+static void enclose_link(const struct cfi_entry *entry, struct cfi_row *row)
+{
+    const struct cfi_rule *link = &row->registers[entry->return_register];
+    if (entry->return_register != REGISTER_LINK || entry->is_signal_frame ||
+        row->cfa.how != CFI_IN_REGISTER || link->how != CFI_AT_OFFSET || link->offset != 8)
+        return;
+    const uint64_t pushed = 16;
+    row->cfa.offset = (int64_t)((uint64_t)row->cfa.offset + pushed);
+    for (struct cfi_rule *rule = row->registers; rule < row->registers + REGISTER_COUNT; rule++)
+        rule->offset = (int64_t)((uint64_t)rule->offset - pushed);
+}
+
 bool cfi_row_at(const struct cfi_section *section, const struct cfi_entry *entry, uint64_t address,
                 struct cfi_row *row)
 {
@@ -202,9 +217,14 @@ bool cfi_row_at(const struct cfi_section *section, const struct cfi_entry *entry
         .initial_row = row,
         .remembered = remembered,
     };
-    if (!run_program(&machine, entry->initial_program, address))
+    if (entry->return_register >= REGISTER_COUNT ||
+        !run_program(&machine, entry->initial_program, address))
         return false;
     const struct cfi_row initial_row = *row;
     machine.initial_row = &initial_row;
-    return run_program(&machine, entry->program, address) && row->cfa.how != CFI_UNSPECIFIED;
+    if (!run_program(&machine, entry->program, address))
+        return false;
+    if (HAS_LINK_REGISTER)
+        enclose_link(entry, row);
+    return row->cfa.how != CFI_UNSPECIFIED;
 }

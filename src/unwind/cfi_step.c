@@ -40,8 +40,9 @@ static enum step_result recover(const struct cfi_rule *rule, unsigned number, ui
         *value = cfa;
         if (number == REGISTER_SP)
             return STEP_DONE;
-        return CALLEE_SAVED_REGISTERS >> number & 1 ? from_register(frame, number, value)
-                                                    : STEP_FAILED;
+        return (CALLEE_SAVED_REGISTERS | BIT(REGISTER_LINK)) >> number & 1
+                   ? from_register(frame, number, value)
+                   : STEP_FAILED;
     case CFI_SAME:
         return from_register(frame, number, value);
     case CFI_IN_REGISTER:
@@ -82,7 +83,9 @@ enum step_result cfi_step(const struct cfi_entry *entry, const struct cfi_row *r
         else if (number == entry->return_register || number == REGISTER_SP)
             return result;
     }
-    register_set(&caller, REGISTER_PC, caller.values[entry->return_register]);
+    register_set(&caller, REGISTER_PC, return_address_strip(caller.values[entry->return_register]));
+    if (!entry->is_signal_frame) // the call overwrote it
+        caller.known &= ~BIT(REGISTER_LINK);
     frame->registers = caller;
     frame->interrupted = entry->is_signal_frame;
     return STEP_DONE;

@@ -7,15 +7,17 @@
 
 #if defined(__x86_64__)
 #include "unwind/registers_x86_64.h"
+#elif defined(__aarch64__)
+#include "unwind/registers_aarch64.h"
 #else
 #error "sonde cannot unwind stacks on this CPU"
 #endif
 
-#define ALL_REGISTERS ((uint32_t)(BIT(REGISTER_COUNT) - 1))
+#define ALL_REGISTERS (BIT(REGISTER_COUNT) - 1)
 
 struct registers {
     uint64_t values[REGISTER_COUNT];
-    uint32_t known; // a bit for each
+    uint64_t known; // a bit for each
 };
 
 static inline bool register_is_known(const struct registers *registers, uint64_t number)
@@ -26,7 +28,7 @@ static inline bool register_is_known(const struct registers *registers, uint64_t
 static inline void register_set(struct registers *registers, unsigned number, uint64_t value)
 {
     registers->values[number] = value;
-    registers->known |= 1U << number;
+    registers->known |= BIT(number);
 }
 
 struct stack_memory {

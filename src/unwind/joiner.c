@@ -124,14 +124,21 @@ static struct stack_memory memory_of(const struct snapshot *snapshot)
     return (struct stack_memory){snapshot->bytes.items, snapshot->address, snapshot->bytes.count};
 }
 
-// The frame that the request's frame called left its return address just under its stack pointer.
+// The frame that the request's frame called left its return address just under its stack pointer,
+// or with a link register, somewhere under it.
 static bool holds_frame(const struct snapshot *snapshot, const struct frame_state *frame)
 {
     struct stack_memory memory = memory_of(snapshot);
     const uint64_t *values = frame->registers.values;
     uint64_t word;
-    return frame->interrupted || (stack_read(&memory, values[REGISTER_SP] - sizeof word, &word) &&
-                                  word == values[REGISTER_PC]);
+    size_t reach = HAS_LINK_REGISTER ? SLACK_BYTES : sizeof word;
+    for (size_t below = sizeof word;
+         below <= reach && stack_read(&memory, values[REGISTER_SP] - below, &word);
+         below += sizeof word) {
+        if (return_address_strip(word) == values[REGISTER_PC])
+            return true;
+    }
+    return frame->interrupted;
 }
 
 // Walks from the trace's last frame to the root. Only a fresh snapshot may grow.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <elf.h>
+#include <stdint.h>
 
 enum {
     REGISTER_RAX,
@@ -16,7 +17,14 @@ enum {
     REGISTER_R12 = 12,
     REGISTER_PC = 16, // also the column of the return address
     REGISTER_COUNT,
+    REGISTER_LINK = REGISTER_COUNT, // there is none
 };
 
 #define CALLEE_SAVED_REGISTERS (1U << REGISTER_RBX | 1U << REGISTER_FP | 0xfU << REGISTER_R12)
 #define NATIVE_ELF_MACHINE EM_X86_64
+#define HAS_LINK_REGISTER 0
+
+static inline uint64_t return_address_strip(uint64_t address)
+{
+    return address;
+}

@@ -82,7 +82,8 @@ struct unwind_table *unwind_table_load(struct binary *binary, uint32_t serial)
 {
     struct unwind_table *table = NEW(struct unwind_table);
     table->binary = binary_share(binary);
-    if (binary->machine == NATIVE_ELF_MACHINE && binary->is_64_bit) {
+    // With no serial it is not for a walk, and where functions are can be read for any CPU.
+    if ((binary->machine == NATIVE_ELF_MACHINE || !serial) && binary->is_64_bit) {
         SCOPED(elf) Elf *elf = binary_begin_elf(binary);
         load_eh_frame(table, elf);
         load_debug_frame(table, elf);

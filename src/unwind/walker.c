@@ -22,7 +22,7 @@ static bool fits(int64_t value, int64_t limit)
     return value >= -limit && value <= limit;
 }
 
-__attribute__((noinline)) static struct unwind_rule compile_rule(const struct unwind_module *module,
+__attribute__((noinline)) struct unwind_rule unwind_rule_compile(const struct unwind_module *module,
                                                                  uint64_t address)
 {
     struct cfi_entry entry;
@@ -35,10 +35,17 @@ __attribute__((noinline)) static struct unwind_rule compile_rule(const struct un
         return (struct unwind_rule){.kind = RULE_ROOT};
 
     bool fp_saved = fp->how == CFI_AT_OFFSET && fp->offset && fits(fp->offset, INT16_MAX);
+    bool in_link = entry.return_register == REGISTER_LINK &&
+                   (returns->how == CFI_UNSPECIFIED || returns->how == CFI_SAME);
+    int64_t return_offset =
+        in_link || !fits(returns->offset, INT32_MAX)
+            ? 0
+            : returns->offset - (HAS_LINK_REGISTER && fp_saved ? fp->offset : 0);
     bool simple = !entry.is_signal_frame && row.cfa.how == CFI_IN_REGISTER &&
                   (row.cfa.number == REGISTER_SP || row.cfa.number == REGISTER_FP) &&
-                  fits(row.cfa.offset, INT32_MAX) && returns->how == CFI_AT_OFFSET &&
-                  fits(returns->offset, INT8_MAX) &&
+                  fits(row.cfa.offset, INT32_MAX) &&
+                  (in_link || (returns->how == CFI_AT_OFFSET && return_offset &&
+                               fits(return_offset, INT8_MAX))) &&
                   row.registers[REGISTER_SP].how == CFI_UNSPECIFIED &&
                   (fp_saved || fp->how == CFI_UNSPECIFIED || fp->how == CFI_SAME);
     if (!simple)
@@ -47,7 +54,7 @@ __attribute__((noinline)) static struct unwind_rule compile_rule(const struct un
         .kind = row.cfa.number == REGISTER_SP ? RULE_FROM_SP : RULE_FROM_FP,
         .cfa_offset = (int32_t)row.cfa.offset,
         .fp_offset = (int16_t)(fp_saved ? fp->offset : 0),
-        .return_offset = (int8_t)returns->offset,
+        .return_offset = (int8_t)return_offset,
     };
 }
 
@@ -61,7 +68,7 @@ static struct unwind_rule find_rule(struct rule_cache *cache, const struct unwin
             return ways[way].rule;
     }
     memmove(ways + 1, ways, (RULE_CACHE_WAYS - 1) * sizeof *ways);
-    ways[0] = (struct cached_rule){address, module->serial, compile_rule(module, address)};
+    ways[0] = (struct cached_rule){address, module->serial, unwind_rule_compile(module, address)};
     return ways[0].rule;
 }
 
@@ -74,12 +81,15 @@ enum step_result unwind_rule_step(struct unwind_rule rule, const struct stack_me
         return STEP_NEEDS_REGISTER;
     uint64_t sp = registers->values[REGISTER_SP];
     uint64_t cfa = registers->values[base] + (uint64_t)rule.cfa_offset;
-    if (cfa <= sp)
+    bool in_link = HAS_LINK_REGISTER && !rule.return_offset;
+    if (in_link ? cfa < sp : cfa <= sp)
         return STEP_FAILED;
-    uint64_t return_slot = cfa + (uint64_t)rule.return_offset;
+    if (in_link && !register_is_known(registers, REGISTER_LINK))
+        return STEP_NEEDS_REGISTER;
     uint64_t fp_slot = cfa + (uint64_t)rule.fp_offset;
-    uint64_t pc;
-    if (!stack_read(memory, return_slot, &pc))
+    uint64_t return_slot = unwind_rule_return_slot(rule, cfa);
+    uint64_t pc = registers->values[REGISTER_LINK % REGISTER_COUNT];
+    if (!in_link && !stack_read(memory, return_slot, &pc))
         return step_past_copy(frame, return_slot);
 
     // A slot below the stack pointer has been popped already.
@@ -89,9 +99,9 @@ enum step_result unwind_rule_step(struct unwind_rule rule, const struct stack_me
             return step_past_copy(frame, fp_slot);
         register_set(registers, REGISTER_FP, fp);
     }
-    registers->known &= 1U << REGISTER_FP;
+    registers->known &= BIT(REGISTER_FP);
     register_set(registers, REGISTER_SP, cfa);
-    register_set(registers, REGISTER_PC, pc);
+    register_set(registers, REGISTER_PC, return_address_strip(pc));
     frame->interrupted = false;
     return STEP_DONE;
 }

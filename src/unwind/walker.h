@@ -39,12 +39,20 @@ enum rule_kind {
 struct unwind_rule {
     int32_t cfa_offset;
     int16_t fp_offset; // from the CFA; 0 if the frame pointer is unchanged
+    // From the CFA. With a link register it is added to `fp_offset`, and 0 means that register.
     int8_t return_offset;
     uint8_t kind;
 };
 
 // The frame that a compiler builds when it keeps frame pointers.
-#define FRAME_POINTER_RULE ((struct unwind_rule){16, -16, -8, RULE_FROM_FP})
+#define FRAME_POINTER_RULE ((struct unwind_rule){16, -16, HAS_LINK_REGISTER ? 8 : -8, RULE_FROM_FP})
+
+// The rule at a link-time address.
+struct unwind_rule unwind_rule_compile(const struct unwind_module *module, uint64_t address);
+static inline uint64_t unwind_rule_return_slot(struct unwind_rule rule, uint64_t cfa)
+{
+    return cfa + (uint64_t)(rule.return_offset + (HAS_LINK_REGISTER ? rule.fp_offset : 0));
+}
 
 // Takes a step by a rule of kind RULE_FROM_SP or RULE_FROM_FP.
 enum step_result unwind_rule_step(struct unwind_rule rule, const struct stack_memory *memory,

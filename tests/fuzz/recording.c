@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "export/export.h"
 #include "fuzz.h"
+#include "page/page.h"
 
 struct open_chunk {
     struct chunk chunk;
@@ -12,11 +13,12 @@ struct open_chunk {
 
 typedef VECTOR(struct open_chunk) open_chunks;
 
-static void load_fixture(open_chunks *opened, bool of_hang)
+static void load_fixture(open_chunks *opened, size_t choice)
 {
-    SCOPED(fd)
-    int fd = file_open_regular(of_hang ? TESTS_DIRECTORY "/fixtures/hang-1.sonde"
-                                       : TESTS_DIRECTORY "/fixtures/version-1.sonde");
+    static const char *const paths[] = {
+        TESTS_DIRECTORY "/fixtures/version-1.sonde", TESTS_DIRECTORY "/fixtures/hang-1.sonde",
+        TESTS_DIRECTORY "/fixtures/sources-1.sonde", TESTS_DIRECTORY "/fixtures/repeats-1.sonde"};
+    SCOPED(fd) int fd = file_open_regular(paths[choice % COUNT_OF(paths)]);
     SCOPED(vector) chunk_vector chunks = {0};
     chunks_scan(fd, (uint64_t)lseek(fd, 0, SEEK_END), &chunks);
     ZSTD_DCtx *zstd = ZSTD_createDCtx();
@@ -49,7 +51,7 @@ static void apply_edits(struct cursor in, struct buffer *file)
     static ZSTD_CCtx *zstd;
     zstd = zstd ?: ZSTD_createCCtx();
     SCOPED(vector) open_chunks opened = {0};
-    load_fixture(&opened, cursor_u8(&in) & 2);
+    load_fixture(&opened, cursor_u8(&in));
     for (int edits = 0; cursor_left(&in) && edits < 8; edits++)
         edit(&opened.items[cursor_u8(&in) % opened.count], &in);
     file_header_append(file);
@@ -57,6 +59,21 @@ static void apply_edits(struct cursor in, struct buffer *file)
         chunk_append(file, zstd, &each->chunk, &each->raw);
         buffer_cleanup(&each->raw);
     }
+}
+
+// One more view, with its usual tables. It may refuse.
+static void try_view(struct recording *recording, size_t choice, FILE *out)
+{
+    size_t count = 1;
+    while (all_analyses[count])
+        count++;
+    struct report_request request = {.analysis = all_analyses[choice % count]};
+    SCOPED(report) struct report *report = NULL;
+    SCOPED(table_sink) struct table_sink *sink = plain_json_sink(out);
+    if (!error_discard(report_create(recording, &request, &report)))
+        error_destroy(report_write(report, sink));
+    if (choice % 8 == 0 && !error_discard(page_check()))
+        error_destroy(page_write(recording, &request, out));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -70,6 +87,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (error_discard(recording_from_bytes(file.items, file.count, &recording)))
         return 0;
 
+    static FILE *nowhere;
+    nowhere = nowhere ?: fopen("/dev/null", "we");
+    try_view(recording, size, nowhere);
     free(report_to_text(recording, &(struct report_request){.analysis = &analysis_hang},
                         plain_text_sink));
     free(report_to_text(recording, &(struct report_request){.analysis = &analysis_wall},

@@ -16,6 +16,23 @@ step not_cgroup root "$record --cgroup /tmp -d 1s"
 sysctl -w kernel.perf_event_paranoid=0
 step machine_as_user user "$record -a -d 2s -o machine_as_user.sonde"
 kill $member $outsider
+# The service restarts into a new cgroup of the same name, as it does under systemd.
+unit=/sys/fs/cgroup/system.slice/demo.service
+# in_unit COMMAND
+in_unit() {
+    mkdir -p $unit/worker
+    sh -c "echo \$\$ >$unit/worker/cgroup.procs; exec $1"
+    rmdir $unit/worker $unit
+}
+echo 'until [ -e /out/unit.status ] || [ -e /out/unit.sonde ]; do sleep 0.2; done' >/tmp/first
+(
+    in_unit "sh /tmp/first"
+    in_unit "shape 2400"
+) &
+service=$!
+until grep -qs . $unit/worker/cgroup.procs; do sleep 0.1; done
+step unit root "$record --unit demo -o unit.sonde"
+wait $service
 step machine_with_command root "$record -a -o machine_with_command.sonde shape 1200"
 
 in_kernel="dd if=/dev/urandom of=/dev/null bs=64k count=1500"

@@ -1,6 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=sh
-# The guest's init: a minimal system, then /script, then /out goes to the second serial port.
+# The guest's init: a minimal system, then /script, then /out goes to the second serial port. With
+# virtio's modules, that is one of its ports, and another then gets a shell.
 /bin/busybox --install -s /bin
 export PATH=/bin
 mkdir -p /proc /sys /dev /etc /tmp /out
@@ -22,5 +23,17 @@ step() {
 
 # shellcheck source=/dev/null
 . /script
-tar cz . | base64 >/dev/ttyS1
+if [ -f /virtio_console.ko ]; then
+    for module in virtio_ring virtio virtio_mmio virtio_console; do
+        insmod /$module.ko || poweroff -f
+    done
+    until [ -e /dev/vport0p2 ]; do sleep 0.1; done
+    tar cz . | base64 >/dev/vport0p1
+    exec 3<>/dev/vport0p2
+    # Until the host is seen to be connected, a read gives nothing.
+    until read -r line <&3; do sleep 0.1; done
+    sh -c "$line; exec sh" <&3 >&3
+else
+    tar cz . | base64 >/dev/ttyS1
+fi
 poweroff -f

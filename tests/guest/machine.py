@@ -4,13 +4,22 @@ import base64
 import io
 import pathlib
 import re
+import shlex
 import shutil
 import tarfile
 import tempfile
 
-from harness import ROOT, SHARED, SONDE, run
+from harness import ROOT, SHARED, SONDE, Profile, Scenario, run
 
 HERE = pathlib.Path(__file__).resolve().parent
+COMMON = "-accel tcg -smp 2 -m 1024 -nic none -display none -no-reboot -monitor none".split()
+ARM_GUEST = ROOT / "build/guest/aarch64"
+ARM_BUILD = ROOT / "build/aarch64"
+ARM_LIBRARIES = [
+    pathlib.Path("/usr/aarch64-linux-gnu/lib"),
+    ARM_BUILD / "sysroot/usr/lib/aarch64-linux-gnu",
+    ARM_BUILD / "sysroot/lib/aarch64-linux-gnu",
+]
 
 
 def install(root, program):
@@ -20,45 +29,30 @@ def install(root, program):
         shutil.copy(library, root / library[1:])
 
 
-def run_in_guest(script, *programs):
+def install_arm(root, program, folder="bin"):
+    shutil.copy(program, root / folder)
+    for name in re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", program).stdout):
+        if not (root / "lib" / name).exists():
+            install_arm(root, next(p / name for p in ARM_LIBRARIES if (p / name).exists()), "lib")
+
+
+def make_root(script):
     work = pathlib.Path(tempfile.mkdtemp(dir=SHARED))
     root = work / "root"
     (root / "bin").mkdir(parents=True)
-    for program in ("/bin/busybox", SONDE, *programs):
-        install(root, program)
+    (root / "lib/sonde").mkdir(parents=True)
     shutil.copy(HERE / "init.sh", root / "init")
     (root / "init").chmod(0o755)
     shutil.copy(HERE / script, root / "script")
+    return work, root
+
+
+def pack(root):
     run("sh", "-c", "find . | cpio -o -H newc -R 0:0 > ../initrd", cwd=root)
-    console = run(
-        "qemu-system-x86_64",
-        "-accel",
-        "tcg",
-        "-cpu",
-        "max",
-        "-smp",
-        "2",
-        "-m",
-        "1024",
-        "-nic",
-        "none",
-        "-display",
-        "none",
-        "-no-reboot",
-        "-monitor",
-        "none",
-        "-serial",
-        "stdio",
-        "-serial",
-        f"file:{work / 'results'}",
-        "-kernel",
-        ROOT / "build/guest/vmlinuz",
-        "-initrd",
-        work / "initrd",
-        "-append",
-        "console=ttyS0 quiet panic=-1",
-        timeout=900,
-    ).stdout
+    return root.parent / "initrd"
+
+
+def unpack_results(work, console):
     results = base64.b64decode((work / "results").read_bytes())
     assert results, f"the guest gave nothing back:\n{console}"
     with tarfile.open(fileobj=io.BytesIO(results)) as archive:
@@ -68,3 +62,62 @@ def run_in_guest(script, *programs):
                     archive.extractfile(member).read()
                 )
     return work
+
+
+def run_in_guest(script, *programs):
+    work, root = make_root(script)
+    for program in ("/bin/busybox", SONDE, *programs):
+        install(root, program)
+    for agent in (SHARED / "lib/sonde").glob("*.so"):
+        shutil.copy(agent, root / "lib/sonde")
+    machine = f"-cpu max -serial stdio -serial file:{work}/results".split()
+    boot = ["-kernel", ROOT / "build/guest/vmlinuz", "-initrd", pack(root)]
+    line = "console=ttyS0 quiet panic=-1"
+    qemu = run("qemu-system-x86_64", *COMMON, *machine, *boot, "-append", line, timeout=900)
+    return unpack_results(work, qemu.stdout)
+
+
+def run_in_arm_guest(script, programs, remote_arguments):
+    """After the script, the guest gives a shell on QEMU's standard streams, and this machine's
+    sonde records in it, as the step "remote". The guest's clock counts instructions, so that a
+    busy host changes profiles less."""
+    work, root = make_root(script)
+    for program in (ARM_GUEST / "busybox", ARM_BUILD / "bin/sonde", *programs):
+        install_arm(root, program)
+    for agent in (ARM_BUILD / "lib/sonde").glob("*.so"):
+        install_arm(root, agent, "lib/sonde")
+    for module in ARM_GUEST.glob("*.ko"):
+        shutil.copy(module, root)
+    machine = f"""-M virt -icount shift=3 -cpu max,pauth-impdef=on,sve=off
+        -serial file:{work}/console -device virtio-serial-device
+        -chardev file,id=results,path={work}/results -device virtserialport,nr=1,chardev=results
+        -chardev stdio,id=shell,signal=off -device virtserialport,nr=2,chardev=shell""".split()
+    boot = ["-kernel", ARM_GUEST / "vmlinuz", "-initrd", pack(root), "-append", "quiet panic=-1"]
+    qemu = shlex.join(str(word) for word in ("qemu-system-aarch64", *COMMON, *machine, *boot))
+    (work / "boot").write_text(f"exec {qemu}\n")
+    target = f"exec:exec timeout -s KILL 800 sh {work}/boot"
+    flags = ["--on", target, "-o", "remote.sonde"]
+    remote = run(SONDE, "record", *flags, *remote_arguments, cwd=work, status=None, timeout=900)
+    (work / "remote.log").write_text(remote.stdout + remote.stderr)
+    (work / "remote.status").write_text(str(remote.returncode))
+    return unpack_results(work, remote.stderr + (work / "console").read_text(errors="replace"))
+
+
+class GuestScenario(Scenario):
+    """Reads the steps in `results`, which a subclass sets."""
+
+    def log(self, step, status=0):
+        log = (self.results / f"{step}.log").read_text()
+        self.assertEqual(int((self.results / f"{step}.status").read_text()), status, log)
+        return log
+
+    def profile(self, step, *options, view="cpu"):
+        self.log(step)
+        return Profile(self.results / f"{step}.sonde", *options, view=view)
+
+    def assert_roughly_shape(self, profile):
+        # An emulator's clock leaps when its host is busy, which moves time between the two.
+        shares = [profile.share_of_path("main", "work", leaf) for leaf in ("heavy", "light")]
+        self.assertGreater(sum(shares), 0.65, profile.stacks)
+        self.assertTrue(shares[0] > 0.35 and shares[1] > 0.1, profile.stacks)
+        self.assertGreater(profile.quality["whole_stack_ratio"], 0.95, profile.stacks)

@@ -1,29 +1,14 @@
 """What must not be tried on a shared machine. capture.sh does it all in one boot."""
-from harness import Profile, Scenario, build
-from machine import run_in_guest
+from harness import Profile, build
+from machine import GuestScenario, run_in_guest
 
 
-class Guest(Scenario):
+class Guest(GuestScenario):
     @classmethod
     def setUpClass(cls):
         cls.results = run_in_guest(
             "capture.sh", build("shape.c"), build("paths.c"), build("hangs.c"), build("no_perf.c")
         )
-
-    def log(self, step, status=0):
-        log = (self.results / f"{step}.log").read_text()
-        self.assertEqual(int((self.results / f"{step}.status").read_text()), status, log)
-        return log
-
-    def profile(self, step, *options):
-        self.log(step)
-        return Profile(self.results / f"{step}.sonde", *options)
-
-    def assert_roughly_shape(self, profile):
-        # Emulated timers are too uneven for more.
-        self.assertGreater(profile.share_of_path("main", "work", "heavy"), 0.45, profile.stacks)
-        self.assertGreater(profile.share_of_path("main", "work", "light"), 0.2)
-        self.assertGreater(profile.quality["whole_stack_ratio"], 0.95)
 
     def test_the_whole_machine(self):
         commands = {
@@ -47,6 +32,9 @@ class Guest(Scenario):
         self.assertEqual([row["comm"] for row in profile.tables["commands"]], ["shape"])
         self.assert_roughly_shape(profile)
         self.assertIn("is not a cgroup", self.log("not_cgroup", 125))
+
+    def test_a_unit_across_a_restart(self):
+        self.assert_roughly_shape(self.profile("unit", "--comm", "shape"))
 
     def test_paranoid_3(self):
         self.assertIn("kernel.perf_event_paranoid is 3", self.log("paranoid_3"))

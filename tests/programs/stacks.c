@@ -120,6 +120,12 @@ SEPARATE void signalled(void)
 
 // `before` lies right in front of `faults`, whose first instruction raises SIGILL. The call in
 // `ends_in_call` is its last instruction, and `neighbour` follows at once.
+#ifdef __aarch64__
+__asm__(".text\n.balign 4\n"
+        ".type faults, %function\nfaults: .cfi_startproc\nudf #0\n.cfi_endproc\n.size faults, "
+        ".-faults\n"
+        "ends_in_call: b last_handler\n");
+#else
 __asm__(
     ".text\n"
     ".type before, @function\nbefore: .cfi_startproc\npush %rax\n.cfi_adjust_cfa_offset 8\n"
@@ -130,6 +136,7 @@ __asm__(
     ".-ends_in_call\n"
     ".type neighbour, @function\nneighbour: .cfi_startproc\nret\n.cfi_endproc\n"
     ".size neighbour, .-neighbour\n");
+#endif
 void faults(void);
 void ends_in_call(void);
 

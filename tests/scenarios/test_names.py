@@ -144,6 +144,26 @@ class DebugInformation(Scenario):
                             self.record(build("inlined.c", *flags, compiler=compiler))
                         )
 
+    def test_a_large_packed_section_is_unpacked_once(self):
+        filler = self.folder / "filler.c"
+        filler.write_text("".join(f"struct s{i} {{ int a, b, c; }} v{i};\n" for i in range(10000)))
+        program = build("inlined.c", "-gz", filler)
+        environment = {**os.environ, "XDG_CACHE_HOME": str(self.folder / "cache")}
+        run("objcopy", "--decompress-debug-sections", program, self.folder / "plain")
+        run("objcopy", "--dump-section", ".debug_info=section", "plain", cwd=self.folder)
+        section = (self.folder / "section").read_bytes()
+
+        def record_and_find():
+            self.assert_inlined(self.record(program, env=environment))
+            files = self.folder.glob("cache/sonde/files/*")
+            (cached,) = (path for path in files if path.read_bytes() == section)
+            return cached, cached.stat().st_ino
+
+        first = record_and_find()
+        self.assertEqual(record_and_find(), first)
+        os.truncate(first[0], 1000)
+        self.assertEqual(record_and_find()[0], first[0])
+
     def test_debuglink(self):
         for identity in ("sha1", "none"):
             with self.subTest(build_id=identity):

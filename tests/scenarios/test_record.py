@@ -240,7 +240,7 @@ class Attaching(Scenario):
 
 @needs_perf
 class Services(Scenario):
-    """Hard case 36, and running as someone else."""
+    """Commands that hand their work on, and running as someone else."""
 
     def test_commands_that_only_ask_for_the_work(self):
         for name, remedy in (("sudo", "sudo sonde record"), ("systemctl", "--cgroup")):

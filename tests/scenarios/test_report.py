@@ -22,6 +22,38 @@ class Fixture(Scenario):
         super().setUp()
         shutil.copy(FIXTURES / "version-1.sonde", self.file)
 
+    def test_the_events_of_every_source_still_read(self):
+        """It is of `pipeline --requests 20`, which starts four threads and sums one in four."""
+
+        def rows(view, table):
+            profile = Profile(FIXTURES / "sources-1.sonde", view=view)
+            self.assertFalse(profile.quality["cut_short"])
+            return profile.tables[table]
+
+        replies = [
+            row["count"] for row in rows("txn", "routes") if row["route"].endswith("replied")
+        ]
+        self.assertEqual(sum(replies), 20)
+        self.assertEqual([row["count"] for row in rows("calls", "functions")], [5, 5])
+        self.assertEqual(len(rows("wall", "threads")), 5)
+        self.assertEqual(
+            sum(row["count"] for row in rows("syscalls", "calls") if "clone" in row["syscall"]), 4
+        )
+        self.assertEqual(
+            rows("heap", "totals")[0]["allocations"],
+            sum(row["allocations"] for row in rows("heap", "sites")),
+        )
+        self.assertGreater(rows("heap", "totals")[0]["allocations"], 4)
+
+    def test_repeated_events_still_read(self):
+        """It is of `heap known`, whose churn() takes 48 bytes 5,000 times."""
+        sites = Profile(FIXTURES / "repeats-1.sonde", view="heap").tables["sites"]
+        (churn,) = (row for row in sites if row["function"] == "churn")
+        self.assertEqual(
+            [churn[name] for name in ("allocations", "allocated_bytes", "temporary_allocations")],
+            [5000, 240000, 5000],
+        )
+
     def test_every_released_version_opens_whole(self):
         recordings = sorted(FIXTURES.glob("version-*.sonde"))
         self.assertTrue(recordings)
@@ -229,7 +261,7 @@ class Manual(Scenario):
             flags = re.findall(
                 r"^  (?:-\w,|   ) --([\w-]+)", self.sonde(command, "-h").stdout, re.M
             )
-            self.assertTrue(flags)
+            self.assertTrue(flags or command == "init", command)
             for flag in flags:
                 self.assertIn(f"--{flag}", page.stdout)
                 self.assertTrue(all(flag in script for script in scripts.values()))
@@ -244,5 +276,5 @@ class Manual(Scenario):
 
         self.assertEqual(complete("rec"), ["record"])
         self.assertEqual(complete("report", "--format", "j"), ["json"])
-        self.assertEqual(complete("record", "--keep"), ["--keep-last"])
+        self.assertEqual(complete("record", "--keep"), ["--keep-last", "--keep-slow"])
         self.assertEqual(complete("export", "sv"), ["svg"])

@@ -106,7 +106,6 @@ static void filters_choose_samples(void **state)
                "0,5000000,5,5000000,1,leaf\n5000000,10000000,5,5000000,0.6,walk\n");
 }
 
-// Hard case 14.
 static void a_leaf_reached_by_50000_paths_ranks_first(void **state)
 {
     struct draft_recording draft;

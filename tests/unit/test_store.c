@@ -215,6 +215,97 @@ static void many_events_and_definitions_span_chunks(void **state)
     assert_int_equal(read_numbered(recording, EVERY_EVENT).samples, EVENTS);
 }
 
+// Event N is one of 20,000 sizes or one of five, and every seventh is of another kind.
+static uint64_t size_of_event(uint64_t n)
+{
+    return n / 100000 % 2 ? n * 7919 % 20000 : n * n % 5;
+}
+
+static void repeats_read_as_if_each_had_been_emitted(void **state)
+{
+    enum {
+        EVENTS = 300000,
+        PER_TICK = 777
+    };
+    struct draft_recording draft;
+    draft_recording_begin(&draft, (struct file_settings){0});
+    uint32_t stream = writer_add_stream(draft.writer);
+    struct repeats *repeats = writer_allow_repeats(draft.writer, stream);
+    SCOPED(memory) event_mark *marks = NEW_ARRAY(event_mark, 40000);
+    uint64_t emitted = 0;
+    for (uint64_t n = 0; n < EVENTS; n++) {
+        event_mark *mark = &marks[2 * size_of_event(n) + !(n % 7)];
+        if (n % 70000 == 1234)
+            writer_start_epoch(draft.writer);
+        if (repeats_add(repeats, *mark, n / PER_TICK))
+            continue;
+        *mark = repeats_renew(repeats, *mark);
+        writer_emit(draft.writer, stream, n % 7 ? &heap_alloc_schema : &heap_free_schema,
+                    n / PER_TICK, 0, &(struct heap_free_event){.size_bytes = size_of_event(n)});
+        emitted++;
+    }
+    assert_in_range(emitted, 20000, 110000);
+    SCOPED(buffer) struct buffer bytes = draft_recording_end(&draft);
+    SCOPED(recording) struct recording *recording = open_bytes(&bytes);
+    for (uint64_t step = 1; step <= 7; step += 6) {
+        struct event_query query = EVERY_EVENT;
+        query.kinds = step == 1 ? ALL_EVENT_KINDS : BIT(EVENT_HEAP_FREE);
+        SCOPED(event_reader) struct event_reader *reader = NULL;
+        require(event_reader_open(recording, query, &reader));
+        uint64_t n = 0;
+        for (struct event_batch batch; (batch = event_reader_next(reader)).count;) {
+            for (size_t i = 0; i < batch.count; i++, n += step) {
+                assert_int_equal(batch.items[i].kind, n % 7 ? EVENT_HEAP_ALLOC : EVENT_HEAP_FREE);
+                assert_int_equal(batch.items[i].time_ns, n / PER_TICK);
+                assert_int_equal(batch.items[i].heap_alloc->size_bytes, size_of_event(n));
+            }
+        }
+        assert_in_range(n, EVENTS, EVENTS + step - 1);
+    }
+}
+
+// Numbers of every length, and columns that are constant in some batches.
+static struct heap_free_event row_of(uint64_t n)
+{
+    return (struct heap_free_event){0, UINT64_MAX >> n % 64, n % 20000, n / 5000 % 3 ? 7 : n % 2};
+}
+
+static void columns_read_as_if_each_row_had_been_emitted(void **state)
+{
+    struct draft_recording draft;
+    draft_recording_begin(&draft, (struct file_settings){0});
+    uint32_t stream = writer_add_stream(draft.writer);
+    SCOPED(memory) struct event_columns *events = NEW(struct event_columns);
+    SCOPED(memory) struct number_column *fields = NEW_ARRAY(struct number_column, 4);
+    static const size_t batches[] = {5000, 5000, 1, 0, 100, MAX_COLUMN_ROWS, 3000};
+    uint64_t n = 0;
+    for (size_t batch = 0; batch < COUNT_OF(batches); batch++) {
+        for (; events->count < batches[batch]; events->count++, n++) {
+            number_column_add(&events->time_steps, time_step(events->last_ns, n * n), 1);
+            events->last_ns = n * n;
+            number_column_add(&fields[1], row_of(n).size_bytes, 1);
+            number_column_add(&fields[2], row_of(n).age_ns, 1);
+            number_column_add(&fields[3], row_of(n).traits, 1);
+        }
+        number_column_add(&events->threads, 0, events->count);
+        number_column_add(&fields[0], 0, events->count);
+        writer_emit_columns(draft.writer, stream, &heap_free_schema, events, fields);
+    }
+    SCOPED(buffer) struct buffer bytes = draft_recording_end(&draft);
+    SCOPED(recording) struct recording *recording = open_bytes(&bytes);
+    SCOPED(event_reader) struct event_reader *reader = NULL;
+    require(event_reader_open(recording, EVERY_EVENT, &reader));
+    uint64_t read = 0;
+    for (struct event_batch batch; (batch = event_reader_next(reader)).count;) {
+        for (size_t i = 0; i < batch.count; i++, read++) {
+            struct heap_free_event expected = row_of(read);
+            assert_int_equal(batch.items[i].time_ns, read * read);
+            assert_memory_equal(batch.items[i].heap_free, &expected, sizeof expected);
+        }
+    }
+    assert_int_equal(read, n);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -226,6 +317,8 @@ int main(void)
         cmocka_unit_test(schemas_are_matched_by_name),
         cmocka_unit_test(bounds_drop_the_oldest_epochs),
         cmocka_unit_test(many_events_and_definitions_span_chunks),
+        cmocka_unit_test(repeats_read_as_if_each_had_been_emitted),
+        cmocka_unit_test(columns_read_as_if_each_row_had_been_emitted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

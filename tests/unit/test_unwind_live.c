@@ -103,7 +103,7 @@ static void compare_on(char *const *command)
     static const Dwfl_Callbacks callbacks = {dwfl_linux_proc_find_elf, no_debug_file};
     struct child child;
     require(child_fork(command, NULL, &child));
-    require(child_release(&child, command[0]));
+    require(child_release(&child, command[0], &(text_vector){0}));
     usleep(500000);
     if (ptrace(PTRACE_SEIZE, child.pid, NULL, PTRACE_O_EXITKILL) < 0) {
         kill(child.pid, SIGKILL);

@@ -23,6 +23,12 @@ const char *gap_name(enum gap_kind kind)
     return kind == GAP_KERNEL ? "[kernel, not sampled]" : "[too brief to sample]";
 }
 
+function_id gap_function(const struct cpu_profile *profile, enum gap_kind kind)
+{
+    return function_table_marker(profile->context->functions, gap_name(kind),
+                                 kind == GAP_KERNEL ? "[kernel]" : "");
+}
+
 // A thread's first sample comes after a whole period, so half a period goes unsampled on average.
 // The kernel can also hand a thread's timer to a child, which takes that much more with it.
 static void split_gap(struct thread_tally *thread, uint64_t gap_ns, uint64_t period_ns)
@@ -132,9 +138,13 @@ static uint64_t *count_prefixes(const struct cpu_profile *profile)
     return counts;
 }
 
-static const char *naming_remedy(const struct catalog *catalog, module_id id)
+static const char *naming_remedy(const struct cpu_profile *profile, module_id id)
 {
+    const struct catalog *catalog = profile->context->catalog;
     const char *name = catalog_module_name(catalog, id);
+    const char *remedy = info_get(profile->context->info, "import.naming_remedy");
+    if (profile->is_imported && !text_equals(name, "[jit]"))
+        return remedy ?: "The tool that wrote the file had none for them.";
     if (text_equals(name, "[jit]"))
         return "Have the runtime write a perf map (node --perf-basic-prof, python -X perf).";
     if (text_equals(name, "[kernel]"))
@@ -176,7 +186,28 @@ static void assess_names(const struct cpu_profile *profile, const uint64_t *pref
     append_top_modules(&modules, &unnamed, catalog);
     quality_note(context->quality, "%s of frames have no name, in %s. %s",
                  percent_text(ratio(frames - named, frames)).text, buffer_text(&modules),
-                 naming_remedy(catalog, (module_id)unnamed.rows.items[0].key));
+                 naming_remedy(profile, (module_id)unnamed.rows.items[0].key));
+}
+
+static void assess_import(const struct cpu_profile *profile)
+{
+    const struct analysis_context *context = profile->context;
+    uint64_t cut = profile->endings[STACK_CUT_DEPTH] + profile->endings[STACK_CUT_NO_RULE];
+    if (ratio(cut, profile->sampled.count) >= NOTEWORTHY_RATIO)
+        quality_note(context->quality,
+                     "%s of stacks start at [cut], so their outer functions' totals are too low.",
+                     percent_text(ratio(cut, profile->sampled.count)).text);
+    if (ratio(profile->endings[STACK_UNCHECKED], profile->sampled.count) >= NOTEWORTHY_RATIO)
+        context->quality->whole_stack_ratio = context->quality->joined_stack_ratio = NAN;
+    const char *events = info_get(context->info, "import.events");
+    if (events && strchr(events, ',') && !context->options->event)
+        quality_note(context->quality, "This shows %s. Choose another with --event: %s.",
+                     profile->event, strchr(events, ',') + 1);
+    const struct filter_settings *filter = context->filter->settings;
+    if (text_equals(info_get(context->info, "clock") ?: "", "none") &&
+        (filter->begin_ns || filter->end_ns || context->options->interval_ns))
+        quality_note(context->quality, "The file holds totals without times, so --begin, --end "
+                                       "and --interval cannot divide them.");
 }
 
 static void assess_cuts(const struct cpu_profile *profile, const uint64_t *prefixes)
@@ -227,15 +258,16 @@ void cpu_profile_assess(const struct cpu_profile *profile)
     quality->whole_stack_ratio = ratio(profile->endings[STACK_WHOLE], samples);
     quality->joined_stack_ratio = ratio(profile->endings[STACK_JOINED], samples);
     SCOPED(memory) uint64_t *prefixes = count_prefixes(profile);
-    assess_cuts(profile, prefixes);
+    if (profile->is_imported)
+        assess_import(profile);
+    else
+        assess_cuts(profile, prefixes);
     assess_names(profile, prefixes);
     if (!samples && context->filter->tests_anything)
         quality_note(quality, "No sample passes the filters.");
     else if (!samples)
         quality_note(quality, "There are no samples: the target waited, or ran too briefly.");
-    else if (samples < FEW_SAMPLES)
-        quality_note(quality,
-                     "With only %" PRIu64
-                     " samples, shares are rough. Record for longer, or with a higher -F.",
-                     samples);
+    else if (samples < FEW_SAMPLES && !info_get(context->info, "import.draw_weights"))
+        quality_note(quality, "With only %" PRIu64 " samples, shares are rough.%s", samples,
+                     profile->is_imported ? "" : " Record for longer, or with a higher -F.");
 }

@@ -137,10 +137,11 @@ static void fill_threads(void *state, struct table_sink *sink)
     ranking_sort(&threads);
     VECTOR_EACH(row, &threads.rows) {
         const struct thread *thread = catalog_thread(catalog, (thread_id)row->detail);
+        bool has_ids = thread->tid || !info_get(profile->context->info, "import.no_thread_ids");
         if (cpu_profile_shows(profile, row->cost) &&
-            !SINK_ROW(sink, cell_number(thread->pid), cell_number(thread->tid),
-                      cell_text(catalog_string(catalog, thread->comm)),
-                      COST_CELLS(profile, row->cost)))
+            !SINK_ROW(
+                sink, cell_number_if(has_ids, thread->pid), cell_number_if(has_ids, thread->tid),
+                cell_text(catalog_string(catalog, thread->comm)), COST_CELLS(profile, row->cost)))
             return;
     }
 }
@@ -189,12 +190,17 @@ const struct table_maker cpu_lines_table = {
     fill_lines,
 };
 
+// The event that the other tables show comes first.
 static void fill_events(void *state, struct table_sink *sink)
 {
     const struct cpu_profile *profile = state;
-    VECTOR_EACH(row, &profile->events.rows) {
+    size_t count = profile->events.rows.count;
+    for (size_t i = 0; i < 2 * count; i++) {
+        const struct ranked *row = &profile->events.rows.items[i < count ? i : i - count];
+        if ((row->key == profile->event_id) != (i < count))
+            continue;
         const char *name = catalog_string(profile->context->catalog, (string_id)row->key);
-        bool is_clock = sampled_event_is_clock(name);
+        bool is_clock = cpu_profile_is_clock(profile, name);
         if (!SINK_ROW(sink, cell_text(name), cell_number(row->cost.count),
                       cell_number_if(is_clock, row->cost.weight),
                       cell_number_if(!is_clock, row->cost.weight)))

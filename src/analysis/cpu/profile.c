@@ -8,10 +8,33 @@ enum {
     DEFAULT_INTERVALS = 20
 };
 
+bool cpu_profile_is_clock(const struct cpu_profile *profile, const char *event)
+{
+    return sampled_event_is_clock(event) && !info_get(profile->context->info, "import.no_periods");
+}
+
 static void choose_event(struct cpu_profile *profile, const char *name, size_t length)
 {
     profile->event = string_copy_part(name, length);
-    profile->is_clock = sampled_event_is_clock(profile->event);
+    profile->is_clock = cpu_profile_is_clock(profile, profile->event);
+}
+
+static const char *recorded_events(const struct info *info)
+{
+    return info_get(info, "import.events") ?: info_get(info, "cpu.events");
+}
+
+// "cycles" finds "cycles:u", if there is no plain one.
+static const char *find_event(const char *recorded, const char *wanted)
+{
+    if (!recorded || text_list_contains(recorded, wanted))
+        return wanted;
+    for (const char *at = recorded; at; at = strchr(at, ',')) {
+        at += *at == ',';
+        if (text_starts_with(at, wanted) && at[strlen(wanted)] == ':')
+            return at;
+    }
+    return wanted;
 }
 
 static void *cpu_create(const struct analysis_context *context)
@@ -19,7 +42,10 @@ static void *cpu_create(const struct analysis_context *context)
     struct cpu_profile *profile = NEW(struct cpu_profile);
     profile->context = context;
     call_tree_init(&profile->tree);
-    const char *events = context->options->event ?: info_get(context->info, "cpu.events");
+    profile->is_imported = info_get(context->info, "import.format") != NULL;
+    const char *events = recorded_events(context->info);
+    if (context->options->event)
+        events = find_event(events, context->options->event);
     if (events)
         choose_event(profile, events, strcspn(events, ","));
     profile->period_ns =
@@ -88,7 +114,7 @@ static void add_sample(struct cpu_profile *profile, const struct event *event)
 {
     const struct catalog *catalog = profile->context->catalog;
     const struct sample_event *sample = event->sample;
-    struct cost cost = {1, sample->weight};
+    struct cost cost = cost_of_sample(sample);
     ranking_add(&profile->events, sample->event, cost);
     if (!profile->event_id) {
         const char *name = catalog_string(catalog, (string_id)sample->event);
@@ -104,7 +130,8 @@ static void add_sample(struct cpu_profile *profile, const struct event *event)
     ranking_add(&profile->stacks, key_pair(comm, (stack_id)sample->stack), cost);
     cost_add(&tally_of(profile, event->thread)->sampled, cost);
     cost_add(&profile->sampled, cost);
-    profile->endings[sample->ending < STACK_ENDING_COUNT ? sample->ending : STACK_CUT_NO_RULE]++;
+    profile->endings[sample->ending < STACK_ENDING_COUNT ? sample->ending : STACK_CUT_NO_RULE] +=
+        cost.count;
     add_to_interval(profile, event, cost);
 }
 
@@ -146,8 +173,7 @@ static void add_gaps(struct cpu_profile *profile)
             uint64_t gap_ns = profile->threads.items[id].gap_ns[kind];
             if (!gap_ns)
                 continue;
-            function_id marker = function_table_marker(context->functions, gap_name(kind),
-                                                       kind == GAP_KERNEL ? "[kernel]" : "");
+            function_id marker = gap_function(profile, kind);
             add_path(profile, catalog_thread(context->catalog, id)->comm,
                      call_tree_child(&profile->tree, 0, marker), (struct cost){0, gap_ns});
         }
@@ -157,8 +183,8 @@ static void add_gaps(struct cpu_profile *profile)
 static struct error *check_event(const struct cpu_profile *profile)
 {
     const char *wanted = profile->context->options->event;
-    const char *recorded = info_get(profile->context->info, "cpu.events");
-    if (!wanted || profile->event_id || (recorded && text_list_contains(recorded, wanted)))
+    const char *recorded = recorded_events(profile->context->info);
+    if (!wanted || profile->event_id || (recorded && text_list_contains(recorded, profile->event)))
         return NULL;
     return error_new("the recording has no samples of %s; it has %s", wanted,
                      recorded ?: "other events");

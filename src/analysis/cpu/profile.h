@@ -3,6 +3,7 @@
 
 #include "analysis/analysis.h"
 #include "analysis/ranking.h"
+#include "model/sample.h"
 
 // CPU time that no sample stands for, shown as a function so that shares stay true.
 enum gap_kind {
@@ -44,6 +45,7 @@ struct cpu_profile {
     char *event; // NULL until the first sample, if the recording does not say
     string_id event_id;
     bool is_clock; // weights are nanoseconds
+    bool is_imported;
     uint64_t period_ns;
 
     // From the events.
@@ -68,9 +70,17 @@ struct cpu_profile {
     struct listing disassembly;
 };
 
+static inline struct cost cost_of_sample(const struct sample_event *sample)
+{
+    return (struct cost){sample_count(sample), sample->weight};
+}
+
+// Whether the samples of an event are weighed in nanoseconds.
+bool cpu_profile_is_clock(const struct cpu_profile *profile, const char *event);
 // Sets each thread's gaps and the quality's coverage.
 void cpu_profile_find_gaps(struct cpu_profile *profile);
 const char *gap_name(enum gap_kind kind);
+function_id gap_function(const struct cpu_profile *profile, enum gap_kind kind);
 // Fills in the rest of the quality, with notes.
 void cpu_profile_assess(const struct cpu_profile *profile);
 

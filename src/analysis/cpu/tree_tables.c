@@ -69,11 +69,13 @@ static void fill_stacks(void *state, struct table_sink *sink)
     struct cpu_profile *profile = state;
     const struct analysis_context *context = profile->context;
     SCOPED(memory) struct stack_step *steps = call_tree_steps(&profile->tree, context->functions);
+    // In a heap or lock profile, the counts are of blocks or waits, and those differ in size.
+    bool by_weight = info_get(context->info, "import.draw_weights") != NULL;
     ranking_sort(&profile->paths);
     VECTOR_EACH(row, &profile->paths.rows) {
         // Time that was not sampled is drawn as the samples that it would have given.
         uint64_t drawn =
-            row->cost.count ?: (row->cost.weight + profile->period_ns / 2) / profile->period_ns;
+            by_weight ? row->cost.weight : row->cost.count ?: (row->cost.weight + profile->period_ns / 2) / profile->period_ns;
         if (cpu_profile_shows(profile, row->cost) &&
             !SINK_ROW(
                 sink, cell_text(catalog_string(context->catalog, (string_id)(row->key >> 32))),

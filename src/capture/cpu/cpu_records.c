@@ -140,6 +140,8 @@ static void on_switch(struct cpu_source *cpu, const struct perf_record *record)
         cpu_meter_leave(cpu->meter, record->cpu, record->tid, record->time_ns);
     else
         cpu_meter_enter(cpu->meter, record->cpu, record->tid, record->time_ns);
+    if (cpu->ledger)
+        ledger_set_cpu(cpu->ledger, tracker_find(cpu->tracker, record->tid), record->cpu);
     cpu_note_activity(cpu, record->tid,
                       !(record->misc & PERF_RECORD_MISC_SWITCH_OUT)        ? ACTIVITY_RUNNING
                       : record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? ACTIVITY_RUNNABLE

@@ -69,10 +69,30 @@ static void find_running_threads(struct cpu_source *cpu, pid_t pid)
         if (!proc_read_stat(pid, (pid_t)*tid, &stat) || stat.exiting)
             continue;
         cpu_note_activity(cpu, (uint32_t)*tid,
-                          stat.state == 'R' ? ACTIVITY_UNKNOWN : ACTIVITY_BLOCKED, cpu->start_ns);
+                          stat.state == 'R' ? ACTIVITY_UNKNOWN : ACTIVITY_BLOCKED, cpu->time_ns);
         if (stat.state == 'R' && stat.cpu >= 0)
-            cpu_meter_enter(cpu->meter, (uint32_t)stat.cpu, (uint32_t)*tid, cpu->start_ns);
+            cpu_meter_enter(cpu->meter, (uint32_t)stat.cpu, (uint32_t)*tid, cpu->time_ns);
     }
+}
+
+static void list_attached(struct cpu_source *cpu)
+{
+    VECTOR_EACH(pid, &cpu->events.attached_pids) {
+        tracker_adopt(cpu->tracker, (uint32_t)*pid, cpu->time_ns);
+        if (cpu->events.follows_switches)
+            find_running_threads(cpu, (pid_t)*pid);
+    }
+}
+
+static struct error *cpu_adopt(struct source *source, pid_t pid)
+{
+    struct cpu_source *cpu = (struct cpu_source *)source;
+    const struct task *known = tracker_find(cpu->tracker, (uint32_t)pid);
+    if (known && !known->ended_ns)
+        return NULL;
+    TRY(event_set_add(&cpu->events, pid, cpu->journal));
+    list_attached(cpu);
+    return NULL;
 }
 
 static struct error *cpu_start(struct source *source, struct writer *writer, struct namer *namer)
@@ -99,11 +119,7 @@ static struct error *cpu_start(struct source *source, struct writer *writer, str
         uint32_t pid = (uint32_t)settings->pids.items[0];
         tracker_task(cpu->tracker, pid, pid, cpu->start_ns)->process->start_ns = cpu->start_ns;
     } else if (settings->scope == SCOPE_PROCESSES) {
-        VECTOR_EACH(pid, &cpu->events.attached_pids) {
-            tracker_adopt(cpu->tracker, (uint32_t)*pid, cpu->start_ns);
-            if (cpu->events.follows_switches)
-                find_running_threads(cpu, (pid_t)*pid);
-        }
+        list_attached(cpu);
     }
     return NULL;
 }
@@ -211,6 +227,7 @@ static struct error *cpu_open(const struct capture_settings *settings, struct jo
         .drain = cpu_drain,
         .settle = cpu_settle,
         .checkpoint = cpu_checkpoint,
+        .adopt = cpu_adopt,
         .stop = cpu_stop,
         .destroy = cpu_destroy,
     };
@@ -231,4 +248,4 @@ static struct error *cpu_open(const struct capture_settings *settings, struct jo
     return NULL;
 }
 
-const struct source_type source_cpu = {.open = cpu_open};
+const struct source_type source_cpu = {.name = "cpu", .open = cpu_open};

@@ -19,6 +19,7 @@ enum {
     DEFAULT_FREQUENCY_HZ = 999,
     MAX_FREQUENCY_HZ = 100000,
     SWITCH_RATE_HZ = 3000, // what rings are sized for
+    RAW_RATE_HZ = 10000,
     MAX_ATTACH_PASSES = 8
 };
 
@@ -81,6 +82,11 @@ static struct error *plan(struct event_set *set, const struct capture_settings *
         .user_registers = perf_unwind_register_mask(),
     };
 
+    if (set->only_tasks) {
+        set->layout.sample_type = RING_SAMPLE_TYPE | PERF_SAMPLE_RAW;
+        return NULL;
+    }
+
     VECTOR_EACH(name, &settings->events)
         TRY(add_counter(set, *name, journal));
     if (!set->counter_count)
@@ -107,8 +113,8 @@ static struct error *plan(struct event_set *set, const struct capture_settings *
     return NULL;
 }
 
-static struct perf_event_attr attributes_for(const struct event_set *set, uint32_t slot,
-                                             const struct capture_settings *settings)
+struct perf_event_attr event_set_attributes(const struct event_set *set,
+                                            const struct capture_settings *settings)
 {
     struct perf_event_attr attributes = perf_attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
     attributes.sample_type = set->layout.sample_type;
@@ -119,6 +125,13 @@ static struct perf_event_attr attributes_for(const struct event_set *set, uint32
     attributes.read_format = set->counts_losses ? READ_LOST_COUNT : 0;
     attributes.inherit = follows_tasks(settings);
     attributes.enable_on_exec = settings->scope == SCOPE_LAUNCHED;
+    return attributes;
+}
+
+static struct perf_event_attr attributes_for(const struct event_set *set, uint32_t slot,
+                                             const struct capture_settings *settings)
+{
+    struct perf_event_attr attributes = event_set_attributes(set, settings);
     if (slot == SLOT_SWITCHES) {
         attributes.context_switch = 1;
         return attributes;
@@ -260,6 +273,7 @@ struct error *event_set_open(struct event_set *set, const struct capture_setting
 {
     TRY(plan(set, settings, journal));
     TRY(ring_set_open(&set->rings, set->frequency_hz * set->counter_count +
+                                       (set->only_tasks ? RAW_RATE_HZ : 0) +
                                        (set->samples_switches ? SWITCH_RATE_HZ : 0)));
     set->stack_bytes = ring_stack_bytes(set->rings.items[RING_SAMPLES].size);
     switch (settings->scope) {
@@ -281,6 +295,18 @@ struct error *event_set_enable(struct event_set *set, const struct capture_setti
             return error_from_errno("enable an event");
     }
     return NULL;
+}
+
+struct error *event_set_add(struct event_set *set, pid_t pid, struct journal *journal)
+{
+    const struct capture_settings settings = {SCOPE_PROCESSES, {&(uint64_t){(uint64_t)pid}, 1}};
+    size_t first = set->events.count;
+    set->attached_pids.count = 0;
+    struct error *error = attach(set, &settings, journal);
+    set->may_overlap = true;
+    for (size_t i = first; i < set->events.count; i++)
+        ioctl(set->events.items[i].fd, PERF_EVENT_IOC_ENABLE, 0);
+    return error;
 }
 
 void event_set_disable(struct event_set *set)

@@ -28,6 +28,7 @@ struct open_event {
 };
 
 struct event_set {
+    bool only_tasks; // set it before opening: nothing is sampled, and the caller adds raw samples
     struct counter counters[MAX_SAMPLED_EVENTS];
     size_t counter_count;
     uint64_t frequency_hz;
@@ -50,9 +51,14 @@ struct event_set {
 MUST_USE struct error *event_set_open(struct event_set *set,
                                       const struct capture_settings *settings,
                                       struct journal *journal);
+// What all the events have in common.
+struct perf_event_attr event_set_attributes(const struct event_set *set,
+                                            const struct capture_settings *settings);
 // A launched target's events turn on by themselves when it execs.
 MUST_USE struct error *event_set_enable(struct event_set *set,
                                         const struct capture_settings *settings);
+// Attaches to one more process and its descendants, and turns their events on.
+MUST_USE struct error *event_set_add(struct event_set *set, pid_t pid, struct journal *journal);
 void event_set_disable(struct event_set *set);
 void event_set_stop_switches(struct event_set *set);
 // The CPU time of all the target's threads, past and present. It needs a `clock_slot`.

@@ -7,6 +7,7 @@ struct account_entry {
     enum activity activity;
     bool is_lost; // if not, an unknown activity only means that no switch has been seen yet
     uint64_t since_ns;
+    uint32_t cpu;
     struct built_stack stack;
     uint64_t totals_ns[ACTIVITY_COUNT]; // not yet emitted
     struct thread_delays emitted;
@@ -62,6 +63,10 @@ static void count_until(struct ledger *ledger, struct account_entry *entry, stru
     uint64_t span_ns = excess_u64(time_ns, entry->since_ns);
     entry->totals_ns[entry->activity] += span_ns;
     entry->since_ns += span_ns;
+    if (span_ns && entry->activity != ACTIVITY_UNKNOWN)
+        writer_emit(ledger->writer, ledger->stream, schema_of(EVENT_THREAD_STATE), time_ns,
+                    tracker_thread_id(ledger->tracker, task),
+                    &(struct thread_state_event){span_ns, entry->activity, entry->cpu});
     if (span_ns && entry->activity == ACTIVITY_BLOCKED && entry->stack.stack)
         writer_emit(ledger->writer, ledger->stream, schema_of(EVENT_WAIT), time_ns,
                     tracker_thread_id(ledger->tracker, task),
@@ -77,6 +82,7 @@ void ledger_enter(struct ledger *ledger, struct task *task, enum activity activi
     if (!slot->pointer) {
         slot->pointer = NEW(struct account_entry);
         ((struct account_entry *)slot->pointer)->since_ns = time_ns;
+        ((struct account_entry *)slot->pointer)->cpu = UNKNOWN_CPU;
     }
     struct account_entry *entry = slot->pointer;
     // A thread that leaves a CPU was on it.
@@ -87,6 +93,13 @@ void ledger_enter(struct ledger *ledger, struct task *task, enum activity activi
     entry->is_lost = false;
     if (activity != ACTIVITY_BLOCKED)
         entry->stack = (struct built_stack){0};
+}
+
+void ledger_set_cpu(struct ledger *ledger, const struct task *task, uint32_t cpu)
+{
+    struct account_entry *entry = task ? map_pointer(&ledger->entries, task->generation) : NULL;
+    if (entry)
+        entry->cpu = cpu;
 }
 
 void ledger_set_stack(struct ledger *ledger, struct task *task, struct built_stack stack)

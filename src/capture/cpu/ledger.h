@@ -8,9 +8,9 @@
 
 enum activity {
     ACTIVITY_UNKNOWN,
-    ACTIVITY_RUNNING,
-    ACTIVITY_RUNNABLE,
-    ACTIVITY_BLOCKED,
+    ACTIVITY_RUNNING = THREAD_WAS_RUNNING,
+    ACTIVITY_RUNNABLE = THREAD_WAS_PREEMPTED,
+    ACTIVITY_BLOCKED = THREAD_WAS_BLOCKED,
     ACTIVITY_COUNT
 };
 
@@ -25,6 +25,8 @@ struct watcher *ledger_watcher(const struct ledger *ledger);
 // From this time on, the thread does that.
 void ledger_enter(struct ledger *ledger, struct task *task, enum activity activity,
                   uint64_t time_ns);
+// The CPU of the switch that the thread is about to make.
+void ledger_set_cpu(struct ledger *ledger, const struct task *task, uint32_t cpu);
 // The stack from which the thread is about to be switched out.
 void ledger_set_stack(struct ledger *ledger, struct task *task, struct built_stack stack);
 void ledger_end(struct ledger *ledger, struct task *task, uint64_t time_ns);

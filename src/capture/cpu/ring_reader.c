@@ -74,6 +74,8 @@ static void copy_sample(struct buffer *out, const struct perf_layout *layout,
     uint64_t at = start + SAMPLE_VARIABLE_PART;
     if (layout->sample_type & PERF_SAMPLE_CALLCHAIN)
         at += 8 + 8 * word_at(ring, at);
+    if (layout->sample_type & PERF_SAMPLE_RAW)
+        at += 4 + (uint32_t)word_at(ring, at);
     at += 8 + (word_at(ring, at) ? 8 * (uint64_t)__builtin_popcountll(layout->user_registers) : 0);
     copy_out(out, ring, start, at - start);
 
@@ -195,7 +197,7 @@ static void *read_rings(void *argument)
     uint64_t sent_ns = 0;
     for (int timeout_ms = 2; !reader->finishing;
          timeout_ms = (int)min_u64(2 * (uint64_t)timeout_ms, MAX_POLL_MS)) {
-        poll(watched, count + 1, timeout_ms);
+        poll(watched, count + 1, reader->layout.sample_type & PERF_SAMPLE_RAW ? 1 : timeout_ms);
         uint64_t limit_ns = clock_now_ns() - SETTLING_NS;
         if (merge_rings(reader, heap, limit_ns, limit_ns - sent_ns >= IDLE_BATCH_NS))
             sent_ns = limit_ns;

@@ -7,7 +7,8 @@
 #include "capture/cpu/rings.h"
 #include "perf/record.h"
 
-// The fields that the reader relies on. A call chain may be added to them.
+// The fields that the reader relies on. A call chain may be added to them, or raw data, as for
+// uprobes; then the rings are looked at every millisecond, since children wait to be probed.
 #define RING_SAMPLE_TYPE                                                             \
     (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | \
      PERF_SAMPLE_PERIOD | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)

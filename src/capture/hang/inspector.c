@@ -12,6 +12,7 @@
 #include "base/proc.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "capture/hang/old_calls.h"
 #include "capture/hang/wait.h"
 #include "capture/poll/stop_guard.h"
 #include "capture/poll/stopper.h"

@@ -106,6 +106,14 @@ static struct error *poll_start(struct source *source, struct writer *writer, st
     return NULL;
 }
 
+// Discovery takes it from there.
+static struct error *poll_adopt(struct source *source, pid_t pid)
+{
+    struct poll_source *poll = (struct poll_source *)source;
+    tracker_task(poll->tracker, (uint32_t)pid, (uint32_t)pid, clock_now_ns());
+    return NULL;
+}
+
 static void poll_settle(struct source *source)
 {
     struct poll_source *poll = (struct poll_source *)source;
@@ -165,6 +173,7 @@ static struct error *poll_open(const struct capture_settings *settings, struct j
         .drain = poll_drain,
         .settle = poll_settle,
         .checkpoint = poll_checkpoint,
+        .adopt = poll_adopt,
         .stop = poll_stop,
         .destroy = poll_destroy,
     };
@@ -182,4 +191,4 @@ static struct error *poll_open(const struct capture_settings *settings, struct j
     return NULL;
 }
 
-const struct source_type source_poll = {.open = poll_open};
+const struct source_type source_poll = {.name = "cpu", .open = poll_open};

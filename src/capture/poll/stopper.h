@@ -9,7 +9,7 @@ struct stopped_thread {
     uint32_t pid;
     uint32_t tid;
     bool was_waiting;   // the stop found it in a wait, which was restarted
-    bool was_shortened; // the stop may have made a read or write return early
+    bool was_shortened; // the stop may have made a call return early
     struct stack_capture capture;
     uint8_t *copy;
 };

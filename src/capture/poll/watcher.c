@@ -28,6 +28,7 @@ struct watched {
 
     struct built_stack wait; // where it is blocked, if known
     uint64_t wait_read_ns;
+    uint64_t wait_seen_ns; // the last moment at which it certainly was there
     bool wait_is_final;
     uint64_t waited_ns; // not yet emitted
 
@@ -91,8 +92,10 @@ static void emit(struct watcher *watcher, enum event_kind kind, struct task *tas
 static void emit_wait(struct watcher *watcher, struct watched *thread, struct task *task)
 {
     if (thread->waited_ns && thread->wait.stack)
-        emit(watcher, EVENT_WAIT, task,
-             &(struct wait_event){thread->waited_ns, thread->wait.stack, thread->wait.ending});
+        emit(
+            watcher, EVENT_WAIT, task,
+            &(struct wait_event){thread->waited_ns, thread->wait.stack, thread->wait.ending,
+                                 max_u64(1, excess_u64(watcher->looked_ns, thread->wait_seen_ns))});
     thread->waited_ns = 0;
 }
 
@@ -195,6 +198,7 @@ static void look_at(struct watcher *watcher, struct watched *thread, struct task
         if (settings->samples)
             request_sample(watcher, thread, task);
     } else if (thread->sighting == SEEN_BLOCKED && wants_wait) {
+        thread->wait_seen_ns = needs_stack ? clock_now_ns() : watcher->looked_ns;
         if (needs_stack)
             watch_wait(watcher, thread, task, &call, tracker_ns);
         thread->waited_ns += elapsed_ns;
@@ -236,11 +240,10 @@ static void take_sample(struct watcher *watcher, const struct stopped_thread *st
         return;
     thread->guard.was_hurt |= stopped->was_shortened;
     if (stopped->was_shortened)
-        journal_note(
-            watcher->journal,
-            "A stop may have made a write by %s return early, as a signal would; it is now "
-            "sampled only while it computes.",
-            task->comm);
+        journal_note(watcher->journal,
+                     "A stop may have made a call by %s return early, as a signal would; it is now "
+                     "sampled only while it computes.",
+                     task->comm);
     if (stopped->was_waiting)
         return;
     struct built_stack built = tracker_stack(watcher->tracker, task, &stopped->capture);

@@ -1,0 +1,280 @@
+// What happens at each entry and exit.
+
+#include <errno.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "agent/calls/agent.h"
+
+enum {
+    STUB_HASH_BITS = 17,
+    STUB_RETURN = 8, // where the function returns to, in its stub
+
+    BEGINNING_COUNT = 16,
+    STACK_COPY_PAGES = 7,
+    PAGE_BYTES = 4096,
+};
+
+// Words below the slot, which the hooks share with the quick paths.
+enum {
+    HOOK_FAILED = -1,
+    HOOK_BODY = -2,
+    HOOK_DESTINATION = -3, // 0 for the slow path
+};
+
+#define HIDDEN __attribute__((visibility("hidden")))
+
+#define COLD __attribute__((noinline, cold))
+#define QUICK __attribute__((no_caller_saved_registers, flatten))
+
+extern const uint8_t sonde_return_stubs[] __attribute__((visibility("protected")));
+extern const uint8_t __ehdr_start[] HIDDEN; // NOLINT: the linker's names
+extern const uint8_t __etext[] HIDDEN;      // NOLINT
+HIDDEN uint64_t sonde_real_returns[RETURN_STUB_COUNT];
+
+static _Atomic uint16_t stub_by_hash[1 << STUB_HASH_BITS]; // stub 0 is not used
+static _Atomic uint32_t stubs_used;
+static uint32_t skips_left[MAX_CALL_SITES];
+static uint64_t slow_stamps[MAX_CALL_SITES];
+
+// When some of the open calls began. Outer ones are preferred.
+static THREAD_LOCAL struct beginning {
+    uintptr_t slot;
+    uint64_t stamp;
+    uint32_t site;
+} beginnings[BEGINNING_COUNT];
+
+// Only with a limit on depth.
+static THREAD_LOCAL struct {
+    size_t count;
+    uintptr_t slots[MAX_CALL_DEPTH_LIMIT];
+} outer;
+
+static inline size_t hash_bits(uint64_t address, unsigned bits)
+{
+    return address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits);
+}
+
+COLD static size_t add_stub(uint64_t return_address)
+{
+    size_t stub = stubs_used < RETURN_STUB_COUNT ? ++stubs_used : RETURN_STUB_COUNT;
+    if (stub >= RETURN_STUB_COUNT)
+        return 0;
+    call_mailbox->returns[stub] = sonde_real_returns[stub] = return_address;
+    call_mailbox->stubs_used = stubs_used;
+    for (size_t at = hash_bits(return_address, STUB_HASH_BITS);;
+         at = (at + 1) % COUNT_OF(stub_by_hash)) {
+        uint16_t none = 0;
+        if (atomic_compare_exchange_strong(&stub_by_hash[at], &none, (uint16_t)stub))
+            return stub;
+    }
+}
+
+// 0 if there is none yet.
+static inline size_t known_stub(uint64_t return_address)
+{
+    for (size_t at = hash_bits(return_address, STUB_HASH_BITS);;
+         at = (at + 1) % COUNT_OF(stub_by_hash)) {
+        size_t stub = atomic_load_explicit(&stub_by_hash[at], memory_order_acquire);
+        if (LIKELY(sonde_real_returns[stub] == return_address) || !stub)
+            return stub;
+    }
+}
+
+void tracing_share_tables(void)
+{
+    call_mailbox->stubs = (uintptr_t)sonde_return_stubs;
+    call_mailbox->stubs_used = stubs_used;
+    for (size_t stub = 0; stub <= stubs_used && stub < RETURN_STUB_COUNT; stub++)
+        ((volatile uint64_t *)call_mailbox->returns)[stub] = sonde_real_returns[stub];
+}
+
+static bool is_too_deep(uintptr_t slot, uint64_t limit)
+{
+    while (outer.count && outer.slots[outer.count - 1] <= slot)
+        outer.count--;
+    if (outer.count >= min_u64(limit, MAX_CALL_DEPTH_LIMIT))
+        return true;
+    outer.slots[outer.count++] = slot;
+    return false;
+}
+
+static inline bool is_left_out(const struct site_label *label)
+{
+    if (UNLIKELY(doing_own_work || call_mailbox->switched_off[label->site]))
+        return true;
+    if (LIKELY(!label->every))
+        return false;
+    uint32_t left = skips_left[label->site];
+    skips_left[label->site] = (left ?: label->every) - 1;
+    return left;
+}
+
+static inline struct beginning *beginning_at(const uint64_t *slot)
+{
+    return &beginnings[(uintptr_t)slot / 16 % BEGINNING_COUNT];
+}
+
+static inline void note_beginning(const uint64_t *slot, uint32_t site, uint64_t stamp)
+{
+    struct beginning *beginning = beginning_at(slot);
+    if ((uintptr_t)slot >= beginning->slot)
+        *beginning = (struct beginning){(uintptr_t)slot, stamp, site};
+}
+
+static inline uintptr_t divert(uint64_t *slot, size_t stub)
+{
+    uintptr_t address = (uintptr_t)sonde_return_stubs + stub * RETURN_STUB_BYTES;
+    *slot = address + STUB_RETURN;
+    return address;
+}
+
+// The agent's own calls, and tail calls from a traced function, return into this library.
+static inline bool returns_here(const uint64_t *slot)
+{
+    return *slot - (uintptr_t)__ehdr_start < (uintptr_t)(__etext - __ehdr_start);
+}
+
+static bool returns_to_stub(const uint64_t *slot)
+{
+    return *slot - (uintptr_t)sonde_return_stubs < (uint64_t)RETURN_STUB_COUNT * RETURN_STUB_BYTES;
+}
+
+static uintptr_t enter(const struct site_label *label, uint64_t *slot, const uint64_t *arguments)
+{
+    uintptr_t body = (uintptr_t)(label + 1);
+    bool is_tail = returns_to_stub(slot);
+    uint64_t depth = link_control->settings[CALL_SETTING_DEPTH];
+    if (depth && is_too_deep((uintptr_t)slot, depth))
+        return body;
+    size_t stub = is_tail || !*slot ? 0 : known_stub(*slot) ?: add_stub(*slot);
+    if (!is_tail && !stub) {
+        record_write(TAG_NO_STUB, 0, NULL, 0);
+        return body;
+    }
+    uint64_t words[] = {label->site,
+                        label->size_argument ? arguments[label->size_argument - 1] : 0};
+    if (!record_write(is_tail ? TAG_TAIL : TAG_ENTER, (uintptr_t)slot / 8, words,
+                      label->size_argument ? 2 : 1) ||
+        is_tail)
+        return body;
+    note_beginning(slot, label->site, link_stamp());
+    return divert(slot, stub);
+}
+
+uintptr_t sonde_on_entry(const uint8_t *body, uint64_t *slot, const uint64_t *arguments)
+{
+    const struct site_label *label = (const struct site_label *)body - 1;
+    if (label->role != ROLE_FUNCTION) {
+        landmark_pass(label->role, slot, arguments);
+        return (uintptr_t)body;
+    }
+    if ((returns_here(slot) && !returns_to_stub(slot) && label->site != CALIBRATION_SITE) ||
+        is_left_out(label))
+        return (uintptr_t)body;
+    return enter(label, slot, arguments);
+}
+
+static inline bool has_plain_settings(void)
+{
+    return link_control->clock == WIRE_CLOCK_CYCLES && !link_control->settings[CALL_SETTING_DEPTH];
+}
+
+QUICK void sonde_try_entry(uint64_t *slot)
+{
+    const struct site_label *label = (const struct site_label *)slot[HOOK_BODY] - 1;
+    slot[HOOK_DESTINATION] = 0;
+    if (UNLIKELY(label->role))
+        return;
+    if (UNLIKELY(call_mailbox->switched_off[label->site])) {
+        slot[HOOK_DESTINATION] = slot[HOOK_BODY];
+        return;
+    }
+    if (UNLIKELY(label->every || label->size_argument || doing_own_work || !has_plain_settings()))
+        return;
+    // Stubs are made by the slow path, which also leaves out the agent's own calls.
+    size_t stub = known_stub(*slot);
+    struct wire_record *record = stub || returns_to_stub(slot) ? ring_reserve_quickly(1) : NULL;
+    if (UNLIKELY(!record))
+        return;
+    record->words[0] = label->site;
+    slot[HOOK_DESTINATION] = stub ? divert(slot, stub) : slot[HOOK_BODY];
+    record->stamp = cycles_read();
+    if (stub)
+        note_beginning(slot, (uint32_t)record->words[0], record->stamp);
+    ring_commit(record, stub ? TAG_ENTER : TAG_TAIL, 1, (uintptr_t)slot / 8);
+}
+
+// The kernel does the copying, since nothing here knows where the stack ends.
+static size_t copy_stack(void *to, uint8_t *from)
+{
+    struct iovec pages[STACK_COPY_PAGES];
+    size_t total = 0;
+    for (size_t i = 0; i < STACK_COPY_PAGES; i++) {
+        pages[i].iov_base = from + total;
+        pages[i].iov_len = PAGE_BYTES - (uintptr_t)(from + total) % PAGE_BYTES;
+        total += pages[i].iov_len;
+    }
+    int saved = errno;
+    long copied = syscall(SYS_process_vm_readv, syscall(SYS_gettid), &(struct iovec){to, total}, 1L,
+                          pages, (long)STACK_COPY_PAGES, 0L);
+    errno = saved;
+    return copied < 0 ? 0 : (size_t)copied;
+}
+
+// The bar rises with each stack, so that a function gives few, and its slowest call always one.
+COLD static bool leave_with_stack(uint64_t *slot, uint64_t frame_pointer, uint32_t site,
+                                  uint64_t stamp, uint64_t stamps)
+{
+    if (stamps <= slow_stamps[site] || ring_of_thread->busy)
+        return false;
+    slow_stamps[site] += (stamps - slow_stamps[site]) / 8;
+    struct wire_record *record = record_reserve_slowly(2 + STACK_COPY_PAGES * PAGE_BYTES / 8);
+    if (!record)
+        return true;
+    record->stamp = stamp;
+    record->words[0] =
+        sonde_real_returns[(*slot - (uintptr_t)sonde_return_stubs) / RETURN_STUB_BYTES];
+    record->words[1] = frame_pointer;
+    size_t bytes = copy_stack(record->words + 2, (uint8_t *)(slot + 1));
+    ring_commit(record, TAG_LEAVE, 2 + bytes / 8, (uintptr_t)slot / 8);
+    return true;
+}
+
+void sonde_on_exit(uint64_t *slot, uint64_t frame_pointer)
+{
+    uint64_t stamp = link_stamp();
+    while (UNLIKELY(outer.count) && outer.slots[outer.count - 1] <= (uintptr_t)slot)
+        outer.count--;
+    struct beginning *beginning = beginning_at(slot);
+    if (beginning->slot == (uintptr_t)slot) {
+        beginning->slot = 0;
+        uint64_t stamps = stamp - beginning->stamp;
+        if (UNLIKELY(stamps > link_control->settings[CALL_SETTING_SLOW_STAMPS]) &&
+            leave_with_stack(slot, frame_pointer, beginning->site, stamp, stamps))
+            return;
+    }
+    record_write(TAG_LEAVE, (uintptr_t)slot / 8, NULL, 0);
+}
+
+QUICK void sonde_try_exit(uint64_t *slot)
+{
+    slot[HOOK_FAILED] = true;
+    struct wire_record *record = LIKELY(has_plain_settings()) ? ring_reserve_quickly(0) : NULL;
+    if (UNLIKELY(!record))
+        return;
+    uint64_t stamp = record->stamp = cycles_read();
+    struct beginning *beginning = beginning_at(slot);
+    if (beginning->slot == (uintptr_t)slot) {
+        uint64_t stamps = stamp - beginning->stamp;
+        if (UNLIKELY(stamps > link_control->settings[CALL_SETTING_SLOW_STAMPS]) &&
+            stamps > slow_stamps[beginning->site]) {
+            ring_cancel();
+            return;
+        }
+        beginning->slot = 0;
+    }
+    ring_commit(record, TAG_LEAVE, 0, (uintptr_t)slot / 8);
+    slot[HOOK_FAILED] = false;
+}

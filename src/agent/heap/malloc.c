@@ -1,0 +1,118 @@
+// Stands in front of the malloc family.
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "agent/heap/next.h"
+#include "agent/heap/witness.h"
+
+// A call that the allocator makes of itself is part of another.
+#define WATCH(function, size, call)                                               \
+    (!code_span_has(code_of_allocator, (uintptr_t)__builtin_return_address(0)) && \
+             witness_enter(size)                                                  \
+         ? witness_leave(function, call, size, CALLER)                            \
+         : (call))
+
+// The allocator refuses a size that has overflowed.
+static size_t product(size_t count, size_t size)
+{
+    size_t total;
+    return __builtin_mul_overflow(count, size, &total) ? SIZE_MAX : total;
+}
+
+WATCHED void *watched_malloc(size_t size)
+{
+    return WATCH(HEAP_MALLOC, size, next.malloc(size));
+}
+
+EXPORTED void *malloc(size_t size)
+{
+    return witness_wants(witness_state(), size) ? watched_malloc(size) : next.malloc(size);
+}
+
+WATCHED void *watched_calloc(size_t count, size_t size)
+{
+    return WATCH(HEAP_CALLOC, product(count, size), next.calloc(count, size));
+}
+
+EXPORTED void *calloc(size_t count, size_t size)
+{
+    return witness_wants(witness_state(), product(count, size)) ? watched_calloc(count, size)
+                                                                : next.calloc(count, size);
+}
+
+WATCHED void watched_free(void *block)
+{
+    witness_free(block, false, __builtin_return_address(0));
+    next.free(block);
+}
+
+EXPORTED void free(void *block)
+{
+    if (witness_wants_free(witness_state(), block, __builtin_return_address(0)))
+        watched_free(block);
+    else
+        next.free(block);
+}
+
+WATCHED void *watched_realloc(void *block, size_t size)
+{
+    bool is_tentative =
+        witness_wants_free(witness_state(), block, NULL) && witness_free(block, true, NULL);
+    bool is_watched = witness_enter(size);
+    void *moved = next.realloc(block, size);
+    if (is_tentative)
+        witness_settle(moved || !size);
+    return is_watched ? witness_leave(HEAP_REALLOC, moved, size, CALLER) : moved;
+}
+
+EXPORTED void *realloc(void *block, size_t size)
+{
+    uint64_t state = witness_state();
+    return witness_wants_free(state, block, NULL) || witness_wants(state, size)
+               ? watched_realloc(block, size)
+               : next.realloc(block, size);
+}
+
+EXPORTED void *reallocarray(void *block, size_t count, size_t size)
+{
+    if (witness_state() && product(count, size) != SIZE_MAX)
+        return realloc(block, count * size);
+    return NEXT(reallocarray)(block, count, size);
+}
+
+// The function is looked up first, since that may start the agent.
+// NOLINTBEGIN(bugprone-macro-parentheses): `parameters` brings its own
+#define DEFINE_ALIGNED(name, parameters, ...)                                     \
+    WATCHED void *watched_##name parameters                                       \
+    {                                                                             \
+        __typeof__(&name) real = NEXT(name);                                      \
+        return WATCH(HEAP_ALIGNED, size, real(__VA_ARGS__));                      \
+    }                                                                             \
+    EXPORTED void *name parameters                                                \
+    {                                                                             \
+        __typeof__(&name) real = NEXT(name);                                      \
+        return witness_wants(witness_state(), size) ? watched_##name(__VA_ARGS__) \
+                                                    : real(__VA_ARGS__);          \
+    }
+
+// NOLINTEND(bugprone-macro-parentheses)
+DEFINE_ALIGNED(memalign, (size_t alignment, size_t size), alignment, size)
+DEFINE_ALIGNED(aligned_alloc, (size_t alignment, size_t size), alignment, size)
+DEFINE_ALIGNED(valloc, (size_t size), size)
+DEFINE_ALIGNED(pvalloc, (size_t size), size)
+
+WATCHED int watched_posix_memalign(void **block, size_t alignment, size_t size)
+{
+    __typeof__(&posix_memalign) real = NEXT(posix_memalign);
+    int code = 0;
+    (void)WATCH(HEAP_ALIGNED, size, (code = real(block, alignment, size)) ? NULL : *block);
+    return code;
+}
+
+EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
+{
+    __typeof__(&posix_memalign) real = NEXT(posix_memalign);
+    return witness_wants(witness_state(), size) ? watched_posix_memalign(block, alignment, size)
+                                                : real(block, alignment, size);
+}

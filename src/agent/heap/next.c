@@ -1,0 +1,90 @@
+#include "agent/heap/next.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "agent/heap/witness.h"
+#include "agent/link.h"
+
+typedef int hook_installer(void (*)(const void *, size_t), void (*)(const void *));
+
+struct code_span code_of_allocator;
+static hook_installer *install_hooks;
+static bool has_started;
+
+// If dlsym() allocates while it looks for the allocator, it gets NULL, which it copes with.
+static void *first_malloc(size_t size)
+{
+    next_start();
+    return next.malloc == first_malloc ? NULL : malloc(size);
+}
+
+static void *first_calloc(size_t count, size_t size)
+{
+    next_start();
+    return next.calloc == first_calloc ? NULL : calloc(count, size);
+}
+
+static void *first_realloc(void *block, size_t size)
+{
+    next_start();
+    return next.realloc == first_realloc ? NULL : realloc(block, size);
+}
+
+static void first_free(void *block)
+{
+    next_start();
+    if (next.free != first_free)
+        free(block);
+}
+
+struct next_functions next = {first_malloc, first_calloc, first_realloc, first_free};
+
+static void on_sanitizer_malloc(const void *block, size_t size)
+{
+    if (witness_wants(link_state(), size) && witness_enter(size))
+        witness_leave(HEAP_MALLOC, (void *)block, size, CALLER);
+}
+
+static void on_sanitizer_free(const void *block)
+{
+    if (witness_wants_free(link_state(), block, NULL))
+        witness_free(block, false, NULL);
+}
+
+// A sanitizer's reports show the stacks of allocations, where a frame of ours has no place, and its
+// allocator may be linked into the program. So calls pass untouched, and its hooks tell of them.
+__attribute__((constructor)) static void open_once(void)
+{
+    static bool is_open;
+    next_start();
+    if (is_open)
+        return;
+    is_open = true;
+    witness_open(install_hooks && install_hooks(on_sanitizer_malloc, on_sanitizer_free));
+}
+
+void next_start(void)
+{
+    if (has_started)
+        return;
+    has_started = true;
+    int saved = errno;
+    next = (struct next_functions){dlsym(RTLD_NEXT, "malloc"), dlsym(RTLD_NEXT, "calloc"),
+                                   dlsym(RTLD_NEXT, "realloc"), dlsym(RTLD_NEXT, "free")};
+    if (dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size"))
+        install_hooks = dlsym(RTLD_DEFAULT, "__sanitizer_install_malloc_and_free_hooks");
+    code_init();
+    code_of_allocator = code_span_of(next.malloc);
+    if (code_span_has(code_of_allocator, (uintptr_t)dlsym(RTLD_NEXT, "getauxval")))
+        code_of_allocator = (struct code_span){0};
+    operators_start();
+    dlerror(); // the program must not find a failure of ours
+    dlerror(); // and this frees the message
+    errno = saved;
+    // Libraries allocate in constructors that run before ours. A sanitizer may not be ready yet.
+    if (environ && !install_hooks)
+        open_once();
+}

@@ -1,0 +1,41 @@
+// The functions that the agent stands in front of, and its start.
+#pragma once
+
+#include <dlfcn.h>
+
+#include "agent/heap/code.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+// Reached by a tail call, so its caller is the program.
+#define WATCHED __attribute__((noinline)) static
+
+// Until the agent has started, each of these starts it.
+extern struct next_functions {
+    void *(*malloc)(size_t);
+    void *(*calloc)(size_t, size_t);
+    void *(*realloc)(void *, size_t);
+    void (*free)(void *);
+} next;
+
+// The library that `next` is in, unless that is libc, whose other functions allocate too.
+extern struct code_span code_of_allocator;
+
+// Starts the agent, if it has not been started.
+void next_start(void);
+
+// The next definition of a function, which is looked up once. An allocator maps memory while it
+// sets itself up, and cannot yet serve the agent's start, so NEXT_UNSTARTED is for that.
+#define NEXT_AFTER(name, preparation)         \
+    ({                                        \
+        static __typeof__(name) *found_;      \
+        if (UNLIKELY(!found_)) {              \
+            preparation;                      \
+            found_ = dlsym(RTLD_NEXT, #name); \
+        }                                     \
+        found_;                               \
+    })
+#define NEXT(name) NEXT_AFTER(name, next_start())
+#define NEXT_UNSTARTED(name) NEXT_AFTER(name, (void)0)
+
+// Defined with operator new.
+void operators_start(void);

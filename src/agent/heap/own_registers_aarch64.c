@@ -1,0 +1,21 @@
+#include "agent/heap/own_registers.h"
+
+// GCC has no naked functions for this CPU.
+__asm__(".text\n"
+        ".balign 4\n"
+        ".globl own_registers_read\n"
+        ".hidden own_registers_read\n"
+        ".type own_registers_read, %function\n"
+        "own_registers_read:\n"
+        ".cfi_startproc\n"
+        "stp x19, x20, [x0, 19*8]\n"
+        "stp x21, x22, [x0, 21*8]\n"
+        "stp x23, x24, [x0, 23*8]\n"
+        "stp x25, x26, [x0, 25*8]\n"
+        "stp x27, x28, [x0, 27*8]\n"
+        "str x29, [x0, 29*8]\n"
+        "mov x1, sp\n"
+        "stp x1, x30, [x0, 31*8]\n"
+        "ret\n"
+        ".cfi_endproc\n"
+        ".size own_registers_read, .-own_registers_read\n");

@@ -1,0 +1,59 @@
+// A thread's call stack, found from inside it.
+//
+// A new stack is mostly the same as the last new one. That is kept with the address and value of
+// each word of the stack that unwinding it read. Once a walk comes to a frame of it, those words
+// are compared, which takes a load each; if they are unchanged, so is the rest of the stack. Unlike
+// a match of stack pointers alone, this cannot mistake one caller for another.
+//
+// Frames that need more than the simple rules, such as signal frames and generated code, are left
+// to the general walker. No word is read before its page is known to be readable.
+#pragma once
+
+#include "agent/heap/code.h"
+#include "model/heap_wire.h"
+
+// Where a function will return to.
+struct caller {
+    uint64_t pc;
+    uint64_t sp;
+    uint64_t fp;
+};
+
+#define CALLER                                                      \
+    (&(const struct caller){(uintptr_t)__builtin_return_address(0), \
+                            (uintptr_t)__builtin_dwarf_cfa(),       \
+                            *(const uint64_t *)__builtin_frame_address(0)})
+
+struct stack_check {
+    const uint64_t *slot;
+    uint64_t value;
+};
+
+// All that a walk depended on, besides its caller's `pc` and `sp`.
+struct stack_proof {
+    const struct stack_check *checks; // outermost first
+    size_t count;
+    bool needs_fp;
+};
+
+struct trail;
+
+// NULL without memory. It is never freed.
+struct trail *trail_create(void);
+// The next stack shares nothing with the last, and no number is known.
+void trail_forget(struct trail *trail);
+
+struct trail_result {
+    struct heap_origin origin;
+    size_t count;
+    const struct loaded_code *unannounced; // if not NULL, announce this and walk again
+};
+
+// The number that a walk has given to this stack, or 0. `caller` is that of a function that has not
+// returned.
+uint32_t trail_recall(struct trail *trail, enum heap_function function, const struct caller *caller,
+                      uint32_t visit);
+// Call it just after trail_recall() gave 0. Writes at most HEAP_MAX_FRAMES addresses, which must
+// reach the recorder.
+struct trail_result trail_walk(struct trail *trail, enum heap_function function,
+                               const struct caller *caller, uint64_t *addresses);

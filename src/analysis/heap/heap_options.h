@@ -1,0 +1,13 @@
+#pragma once
+
+#include "base/vector.h"
+
+struct heap_options {
+    const char *weight; // NULL lets each table choose
+    bool all_frames;
+    text_vector suppression_files;
+};
+
+void heap_weight_choices(text_vector *choices);
+
+extern const struct analysis analysis_heap;

@@ -1,0 +1,258 @@
+#include "analysis/kernel/pass.h"
+
+#include "analysis/kernel/cells.h"
+#include "base/text.h"
+#include "store/event_reader.h"
+
+bool recording_has_part(const struct info *info, const char *part)
+{
+    return text_list_contains(info_get(info, INFO_KERNEL_PARTS) ?: "", part);
+}
+
+bool pass_allows(const struct pass *pass, uint64_t time_ns, thread_id thread, uint64_t cpu)
+{
+    const struct filter *filter = pass->context->filter;
+    if (time_ns < pass->begin_ns || time_ns > pass->end_ns)
+        return false;
+    return !filter->tests_anything ||
+           (filter_allows_thread(filter, thread) && filter_allows_cpu(filter, cpu));
+}
+
+bool pass_allows_duration(const struct pass *pass, uint64_t duration_ns)
+{
+    const struct analysis_options *options = pass->context->options;
+    return duration_ns >= options->min_ns && (!options->max_ns || duration_ns <= options->max_ns);
+}
+
+static void observe(void *context, const struct activity *activity)
+{
+    struct pass *pass = context;
+    enum activity_kind kind = activity->kind;
+    bool is_run = kind == ACTIVITY_RUN;
+    if (is_run && activity->begin_ns < pass->begin_ns)
+        return;
+    // Idle time is no thread's, and shows that the CPU is there.
+    if (is_run && activity->run.idle) {
+        if (filter_allows_cpu(pass->context->filter, activity->cpu))
+            pass->view->observe(pass, activity);
+        return;
+    }
+    bool is_instant =
+        kind == ACTIVITY_MIGRATION || kind == ACTIVITY_PACKET || kind == ACTIVITY_PAGES;
+    if (pass_allows(pass, activity->end_ns, activity->thread, activity->cpu) &&
+        (is_instant ||
+         pass_allows_duration(pass, is_run ? activity->run.whole_ns : activity_ns(activity))))
+        pass->view->observe(pass, activity);
+}
+
+struct pass *pass_create(const struct analysis_context *context, const struct kernel_view *view)
+{
+    struct pass *pass = NEW(struct pass);
+    pass->context = context;
+    pass->view = view;
+    pass->begin_ns = max_u64(context->begin_ns, context->filter->begin_ns);
+    pass->end_ns = max_u64(pass->begin_ns, min_u64(context->end_ns, context->filter->end_ns));
+    // What comes before the chosen time is a window too, in which nothing counts.
+    pass->window_begin_ns = pass->window_end_ns = pass->begin_ns;
+    pass->system = system_create(context->catalog, context->begin_ns, observe, pass);
+    pass->error = view->open ? view->open(pass) : NULL;
+    return pass;
+}
+
+static void clear_window(struct pass *pass)
+{
+    for (size_t i = 0; i < PASS_TALLIES; i++)
+        tallies_cleanup(&pass->tallies[i]);
+    VECTOR_EACH(occurrence, &pass->top)
+        free(occurrence->text);
+    pass->top.count = 0;
+}
+
+void pass_destroy(void *state)
+{
+    struct pass *pass = state;
+    if (pass->view->close)
+        pass->view->close(pass);
+    clear_window(pass);
+    vector_free(&pass->top);
+    system_destroy(pass->system);
+    error_discard(pass->error);
+    free(pass);
+}
+
+static void close_window(struct pass *pass)
+{
+    if (pass->view->observe)
+        system_cut(pass->system, pass->window_end_ns);
+    if (pass->windowed && pass->window_end_ns > pass->window_begin_ns && !pass->sink_is_full)
+        pass->windowed->fill(pass, pass->window_sink);
+}
+
+// The last window holds its own end.
+static void advance(struct pass *pass, uint64_t time_ns)
+{
+    while (time_ns >= pass->window_end_ns && pass->window_end_ns < pass->end_ns) {
+        close_window(pass);
+        clear_window(pass);
+        uint64_t left_ns = pass->end_ns - pass->window_end_ns;
+        pass->window_begin_ns = pass->window_end_ns;
+        pass->window_end_ns +=
+            pass->windowed ? min_u64(left_ns, pass->context->options->interval_ns) : left_ns;
+    }
+}
+
+static void count_loss(struct pass *pass, const struct event *event)
+{
+    const char *what = pass_string(pass, event->loss->what);
+    if (text_equals(what, LOSS_KERNEL) ||
+        (text_equals(what, LOSS_EVENTS) && event->loss->span_ns)) {
+        pass->lost_ns += event->loss->span_ns;
+        pass->lost_count++;
+    } else if (text_equals(what, LOSS_KERNEL_SKIPPED)) {
+        pass->skipped_count += event->loss->count;
+    }
+}
+
+void pass_consume(void *state, struct event_batch events)
+{
+    struct pass *pass = state;
+    const struct kernel_view *view = pass->view;
+    if (pass->error)
+        return;
+    for (const struct event *event = events.items; event < events.items + events.count; event++) {
+        uint64_t time_ns = event->time_ns;
+        if (event->kind == EVENT_LOSS)
+            time_ns = excess_u64(time_ns, event->loss->span_ns);
+        else if (!(BIT(event->kind) & view->needs))
+            continue;
+        if (time_ns > pass->end_ns)
+            continue;
+        if (event->kind == EVENT_LOSS)
+            count_loss(pass, event);
+        if (UNLIKELY(time_ns >= pass->window_end_ns))
+            advance(pass, time_ns);
+        if (view->observe)
+            system_apply(pass->system, event);
+        if (view->see)
+            view->see(pass, event);
+    }
+}
+
+static void end_pass(struct pass *pass)
+{
+    advance(pass, pass->end_ns);
+    if (pass->view->finish)
+        pass->view->finish(pass);
+    close_window(pass);
+}
+
+struct error *pass_finish(void *state)
+{
+    struct pass *pass = state;
+    const struct analysis_context *context = pass->context;
+    const char *part = pass->view->part;
+    TRY(MOVE(pass->error));
+    if (part && !context->is_summary && !recording_has_part(context->info, part))
+        return error_new("the recording has no kernel events for this view; record with "
+                         "--kernel or --kernel=%s",
+                         part);
+    uint64_t interval_ns = context->options->interval_ns;
+    if (interval_ns && (pass->end_ns - pass->begin_ns) / interval_ns >= MAX_WINDOWS)
+        return error_new("--interval would give more than %s windows",
+                         count_text(MAX_WINDOWS).text);
+    end_pass(pass);
+    if (pass->lost_count)
+        quality_note(context->quality,
+                     "Events were lost for %s, in %s place%s. Whatever was under way then "
+                     "is left out, and descriptors from before are unknown until they are seen "
+                     "again.",
+                     duration_text(pass->lost_ns).text, count_text(pass->lost_count).text,
+                     pass->lost_count == 1 ? "" : "s");
+    if (pass->skipped_count)
+        quality_note(context->quality,
+                     "The kernel passed over %s events that came while it was recording another "
+                     "of their kind.",
+                     count_text(pass->skipped_count).text);
+    return NULL;
+}
+
+void pass_replay(struct pass *pass)
+{
+    struct event_query query = {.kinds = pass->view->needs | BIT(EVENT_LOSS), .end_ns = UINT64_MAX};
+    SCOPED(event_reader) struct event_reader *reader = NULL;
+    // The report's own reader has opened, so this one does.
+    if (error_discard(event_reader_open(pass->context->recording, query, &reader)))
+        return;
+    for (struct event_batch events;
+         !pass->sink_is_full && (events = event_reader_next(reader)).count;)
+        pass_consume(pass, events);
+    end_pass(pass);
+}
+
+static bool ranks_below(const struct occurrence *a, const struct occurrence *b)
+{
+    return a->weight != b->weight ? a->weight < b->weight : a->activity.end_ns > b->activity.end_ns;
+}
+
+static void keep_if_top(struct pass *pass, const struct occurrence *occurrence)
+{
+    size_t at = pass->top.count;
+    if (at < (pass->context->options->kernel.limit ?: DEFAULT_TOP_COUNT)) {
+        vector_extend(&pass->top, at + 1);
+        for (; at && ranks_below(occurrence, &pass->top.items[(at - 1) / 2]); at = (at - 1) / 2)
+            pass->top.items[at] = pass->top.items[(at - 1) / 2];
+    } else {
+        struct occurrence *heap = pass->top.items;
+        if (!ranks_below(heap, occurrence))
+            return;
+        free(heap->text);
+        at = 0;
+        for (size_t child; (child = 2 * at + 1) < pass->top.count; at = child) {
+            child += child + 1 < pass->top.count && ranks_below(&heap[child + 1], &heap[child]);
+            if (!ranks_below(&heap[child], occurrence))
+                break;
+            heap[at] = heap[child];
+        }
+    }
+    pass->top.items[at] = *occurrence;
+    pass->top.items[at].text = occurrence->text ? string_copy(occurrence->text) : NULL;
+}
+
+void pass_note(struct pass *pass, const struct occurrence *occurrence)
+{
+    const struct analysis_options *options = pass->context->options;
+    if (!pass->log)
+        keep_if_top(pass, occurrence);
+    else if (!pass->sink_is_full)
+        pass->sink_is_full = !pass->view->write(pass, occurrence, pass->log) ||
+                             (options->interval_ns && ++pass->logged == options->kernel.limit);
+}
+
+void pass_note_activity(struct pass *pass, const struct activity *activity)
+{
+    pass_note(pass, &(struct occurrence){*activity, activity_ns(activity)});
+}
+
+void pass_fill_log(void *state, struct table_sink *sink)
+{
+    const struct pass *first = state;
+    struct pass *pass = pass_create(first->context, first->view);
+    pass->log = sink;
+    pass_replay(pass);
+    pass_destroy(pass);
+}
+
+static int compare_ranks(const void *left, const void *right)
+{
+    return ranks_below(left, right) - ranks_below(right, left);
+}
+
+void pass_fill_top(void *state, struct table_sink *sink)
+{
+    struct pass *pass = state;
+    vector_sort(&pass->top, compare_ranks);
+    VECTOR_EACH(occurrence, &pass->top) {
+        if (!pass->view->write(pass, occurrence, sink))
+            return;
+    }
+}

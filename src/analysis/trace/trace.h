@@ -1,0 +1,96 @@
+// The state of the trace view, shared by the files that make its tables. Unlike other views it adds
+// nothing up, so its memory grows with the events.
+#pragma once
+
+#include "analysis/cpu/profile.h"
+#include "state/transactions.h"
+
+enum {
+    MAX_TRACE_ROWS = 20000000 // of each table; viewers give up well before
+};
+
+// A function at a line, called from another node.
+struct trace_node {
+    uint32_t parent;
+    function_id function;
+    string_id file;
+    uint32_t line;
+};
+
+struct trace_sample {
+    uint64_t time_ns; // UINT64_MAX if it is not known
+    struct cost cost;
+    thread_id thread;
+    uint32_t node;
+    uint32_t cpu;
+};
+
+enum span_kind {
+    SPAN_CALL,
+    SPAN_TRANSACTION,
+    SPAN_STATE,
+};
+
+struct trace_span {
+    uint64_t begin_ns;
+    uint64_t duration_ns;
+    uint64_t transaction; // its id + 1, or 0
+    const char *name;     // NULL for that of `function`
+    function_id function;
+    thread_id thread;
+    enum span_kind kind;
+};
+
+struct trace_count {
+    uint64_t time_ns;
+    uint64_t value;
+    const char *name;
+    uint32_t pid;
+};
+
+struct thread_state {
+    thread_id thread;
+    const char *name; // NULL if it is not known
+    uint64_t since_ns;
+    uint64_t cpu; // of the event that began it
+};
+
+struct trace {
+    const struct analysis_context *context;
+    struct cpu_profile *cpu; // NULL if nothing was sampled
+    struct pool nodes;
+    u32_vector node_of_stack;
+    VECTOR(struct trace_sample) samples;
+    VECTOR(struct trace_span) spans;
+    VECTOR(struct trace_count) counts;
+    struct string_pool names;
+    struct map state_places; // by thread key; index + 1
+    VECTOR(struct thread_state) states;
+    struct txn_assembler *transactions;
+    uint64_t partial_transactions;
+    bool has_switches;
+    bool in_loss; // the scheduler's events are ignored until it ends
+    bool is_full;
+};
+
+void trace_start_activity(struct trace *trace);
+// Adds the spans and counts that an event gives.
+void trace_take_activity(struct trace *trace, const struct event *event);
+void trace_finish_activity(struct trace *trace);
+void trace_activity_cleanup(struct trace *trace);
+
+extern const struct table_maker trace_spans_table, trace_counters_table;
+
+static inline struct cell cell_since_start(const struct trace *trace, uint64_t time_ns)
+{
+    return cell_number_if(time_ns != UINT64_MAX, excess_u64(time_ns, trace->context->begin_ns));
+}
+
+#define THREAD_COLUMNS                      \
+    {"pid", COLUMN_ID}, {"tid", COLUMN_ID}, \
+    {                                       \
+        "comm", COLUMN_TEXT                 \
+    }
+#define THREAD_CELLS(catalog, id)                                                                 \
+    cell_number(catalog_thread(catalog, id)->pid), cell_number(catalog_thread(catalog, id)->tid), \
+        cell_text(catalog_string(catalog, catalog_thread(catalog, id)->comm))

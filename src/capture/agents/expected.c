@@ -1,0 +1,62 @@
+// Programs that recorded processes start, and that never come to the hub. They may be gone before
+// any search could find them.
+#include "base/clock.h"
+#include "base/proc.h"
+#include "capture/agents/members.h"
+
+#define GRACE_NS SECONDS(1)
+
+// By the pid that the process has in its own namespace.
+struct expectation {
+    uint64_t since_ns;
+    bool is_open; // if not, the process has come
+    char name[WIRE_NAME_WORDS * sizeof(uint64_t) + 1];
+};
+
+static struct expectation *expectation_of(struct hub *hub, uint32_t pid)
+{
+    union map_value *slot = map_put(&hub->expectations, pid);
+    struct expectation *expectation = slot->pointer = slot->pointer ?: NEW(struct expectation);
+    expectation->since_ns = hub->time_ns;
+    return expectation;
+}
+
+void expected_take(struct hub *hub, const struct agent_record *record)
+{
+    uint32_t pid = (uint32_t)record->value;
+    // A spawned program may come before its parent has told of it.
+    if (record->count < WIRE_NAME_WORDS ||
+        (record->tag == WIRE_SPAWNED && map_find(&hub->expectations, pid)))
+        return;
+    struct expectation *expectation = expectation_of(hub, pid);
+    expectation->is_open = record->tag != WIRE_EXEC_FAILED;
+    memcpy(expectation->name, record->words, sizeof expectation->name - 1);
+}
+
+void expected_arrive(struct hub *hub, const struct member *member)
+{
+    if (hub->client->preloads)
+        expectation_of(hub, member->segment.layout.pid)->is_open = false;
+}
+
+void expected_review(struct hub *hub, bool is_last)
+{
+    struct map kept = {0};
+    MAP_EACH(entry, &hub->expectations) {
+        struct expectation *expectation = entry->value.pointer;
+        bool is_recent = hub->time_ns - expectation->since_ns < GRACE_NS;
+        if (is_recent && !is_last) {
+            map_put(&kept, map_entry_key(entry))->pointer = expectation;
+            continue;
+        }
+        // One that lives is left to the search, which may find a dormant agent in it.
+        if (expectation->is_open && !proc_is_alive((pid_t)map_entry_key(entry)))
+            journal_note(hub->journal,
+                         "--%s does not cover %s, which ran without the agent. It may be static or "
+                         "set-uid, or confined by limits or namespaces.",
+                         hub->client->kind, expectation->name);
+        free(expectation);
+    }
+    map_cleanup(&hub->expectations);
+    hub->expectations = kept;
+}

@@ -1,0 +1,181 @@
+#include "capture/calls/code_file.h"
+
+#include "base/text.h"
+#include "symbols/debug_file.h"
+
+#define MAX_SEGMENT_BYTES MIB(2048)
+
+// The name of a symbol of the table that is section `index`, or "".
+static const char *symbol_name(Elf *elf, size_t index, size_t number, GElf_Sym *symbol)
+{
+    GElf_Shdr header;
+    Elf_Scn *section = elf_getscn(elf, index);
+    if (!gelf_getshdr(section, &header) ||
+        !gelf_getsym(elf_getdata(section, NULL), (int)number, symbol))
+        return NULL;
+    return elf_strptr(elf, header.sh_link, symbol->st_name) ?: "";
+}
+
+static void find_hook_slots(struct code_file *file)
+{
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+        GElf_Shdr header;
+        if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA)
+            continue;
+        Elf_Data *data = elf_getdata(section, NULL);
+        GElf_Rela relocation;
+        for (int i = 0; gelf_getrela(data, i, &relocation); i++) {
+            GElf_Sym symbol;
+            size_t number = GELF_R_SYM(relocation.r_info);
+            const char *name =
+                number ? symbol_name(file->elf, header.sh_link, number, &symbol) : NULL;
+            if (name && text_equals(name, "__fentry__"))
+                file->fentry_slot = relocation.r_offset;
+            if (name && text_equals(name, "__cyg_profile_func_enter"))
+                file->enter_hook_slot = relocation.r_offset;
+        }
+    }
+}
+
+static void load_symbols(struct code_file *file, bool thorough)
+{
+    struct symbol_table *symbols = &file->symbols;
+    if (thorough && !section_find(file->elf, ".debug_info", NULL)) {
+        const atomic_bool no_downloads = true;
+        struct debug_search search = {.cancelled = &no_downloads};
+        file->debug_binary =
+            debug_file_find(file->binary, file->elf, &search) ?: debug_file_unpack_mini(file->elf);
+        string_list_cleanup(&search.notes);
+        file->debug_elf = file->debug_binary ? binary_begin_elf(file->debug_binary) : NULL;
+    }
+    if (!symbol_table_add_section(symbols, file->elf, SHT_SYMTAB)) {
+        symbol_table_add_section(symbols, file->debug_elf, SHT_SYMTAB);
+        symbol_table_add_section(symbols, file->elf, SHT_DYNSYM);
+    }
+    VECTOR_EACH(symbol, &symbols->symbols)
+        vector_push(&file->names, *symbol);
+    vector_sort(&file->names, symbol_compare);
+    symbol_table_finish(symbols);
+}
+
+struct code_file *code_file_open(struct binary *binary, bool thorough)
+{
+    struct code_file *file = NEW(struct code_file);
+    file->binary = binary_share(binary);
+    if (binary->machine == NATIVE_ELF_MACHINE && binary->is_64_bit)
+        file->elf = binary_begin_elf(binary);
+    if (file->elf)
+        load_symbols(file, thorough);
+    if (file->elf && thorough)
+        find_hook_slots(file);
+    return file;
+}
+
+void code_file_destroy(struct code_file *file)
+{
+    VECTOR_EACH(code, &file->code)
+        free(*code);
+    vector_free(&file->code);
+    vector_free(&file->names);
+    symbol_table_cleanup(&file->symbols);
+    unwind_table_cleanup(&file->unwind);
+    elf_end(file->debug_elf);
+    binary_cleanup(&file->debug_binary);
+    elf_end(file->elf);
+    binary_cleanup(&file->binary);
+    free(file);
+}
+
+struct cursor code_file_at(struct code_file *file, uint64_t address)
+{
+    const struct binary *binary = file->binary;
+    const struct segment *segment = binary_segment_at(binary, address);
+    if (!segment || !segment->executable ||
+        segment->file_bytes > min_u64(binary->file_bytes, MAX_SEGMENT_BYTES))
+        return cursor_over(NULL, 0);
+    vector_extend(&file->code, binary->segments.count);
+    uint8_t **code = &file->code.items[segment - binary->segments.items];
+    if (!*code) {
+        *code = NEW_ARRAY(uint8_t, segment->file_bytes);
+        binary_read(binary, segment->address, *code, segment->file_bytes);
+    }
+    uint64_t offset = address - segment->address;
+    return cursor_over(*code + offset, segment->file_bytes - offset);
+}
+
+uint64_t code_file_offset(const struct code_file *file, uint64_t address)
+{
+    const struct segment *segment = binary_segment_at(file->binary, address);
+    return segment ? address - segment->address + segment->file_offset : 0;
+}
+
+static const struct cfi_section *find_entry(struct code_file *file, uint64_t address,
+                                            struct cfi_entry *entry)
+{
+    if (!file->unwind)
+        file->unwind = unwind_table_load(file->binary, 1);
+    return unwind_module_find(&file->unwind->module, address, entry);
+}
+
+bool code_file_range(struct code_file *file, uint64_t address, uint64_t *start, uint64_t *end)
+{
+    struct cfi_entry entry = {0};
+    bool has_entry = find_entry(file, address, &entry);
+    const struct symbol *symbol = has_entry ? NULL : symbol_table_find(&file->symbols, address);
+    *start = symbol ? symbol->start : entry.start;
+    *end = symbol ? symbol->end : entry.end;
+    return has_entry || symbol;
+}
+
+bool code_file_row(struct code_file *file, uint64_t address, struct cfi_entry *entry,
+                   struct cfi_row *row)
+{
+    const struct cfi_section *section = find_entry(file, address, entry);
+    return section && cfi_row_at(section, entry, address, row);
+}
+
+struct debug_info *code_file_debug_info(const struct code_file *file)
+{
+    struct debug_info *own = file->elf ? debug_info_open(file->elf) : NULL;
+    return own || !file->debug_elf ? own : debug_info_open(file->debug_elf);
+}
+
+const char *elf_interpreter(Elf *elf)
+{
+    GElf_Phdr header;
+    for (int i = 0; gelf_getphdr(elf, i, &header); i++) {
+        Elf_Data *data =
+            header.p_type == PT_INTERP
+                ? elf_getdata_rawchunk(elf, (int64_t)header.p_offset, header.p_filesz, ELF_T_BYTE)
+                : NULL;
+        if (data && memchr(data->d_buf, 0, data->d_size))
+            return data->d_buf;
+    }
+    return NULL;
+}
+
+bool elf_imports(Elf *elf, const char *const *globs)
+{
+    Elf_Scn *section = section_find(elf, ".dynsym", NULL);
+    GElf_Sym symbol;
+    const char *name;
+    for (size_t i = 1; section && (name = symbol_name(elf, elf_ndxscn(section), i, &symbol)); i++) {
+        for (const char *const *glob = globs; symbol.st_shndx == SHN_UNDEF && *glob; glob++) {
+            if (text_matches(*glob, name))
+                return true;
+        }
+    }
+    return false;
+}
+
+bool elf_has_text_relocations(Elf *elf)
+{
+    Elf_Data *data = section_contents(elf, ".dynamic");
+    GElf_Dyn entry;
+    for (int i = 0; data && gelf_getdyn(data, i, &entry); i++) {
+        if (entry.d_tag == DT_TEXTREL ||
+            (entry.d_tag == DT_FLAGS && (entry.d_un.d_val & DF_TEXTREL)))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,41 @@
+// A binary opened to plan tracing in: its symbols, its unwind rules and its code.
+#pragma once
+
+#include "symbols/debug_info.h"
+#include "symbols/symbol_table.h"
+#include "unwind/unwind_table.h"
+
+struct code_file {
+    struct binary *binary;
+    Elf *elf;
+    struct binary *debug_binary; // where the full symbols are, if elsewhere
+    Elf *debug_elf;
+    struct symbol_table symbols; // one for each address
+    VECTOR(struct symbol) names; // aliases too, sorted by address
+    struct unwind_table *unwind;
+    VECTOR(uint8_t *) code; // by segment; read on first use
+    // Where the global offset table has the compilers' hooks; 0 if it does not.
+    uint64_t fentry_slot;
+    uint64_t enter_hook_slot;
+};
+
+// With `thorough`, looks for a debug file too, but downloads none: a target is waiting.
+struct code_file *code_file_open(struct binary *binary, bool thorough);
+void code_file_destroy(struct code_file *file);
+DEFINE_SCOPED(code_file)
+
+// From a link-time address to the end of its executable segment; empty if it is not code.
+struct cursor code_file_at(struct code_file *file, uint64_t address);
+uint64_t code_file_offset(const struct code_file *file, uint64_t address);
+// The piece of code around an address, by its unwind entry or else its symbol.
+bool code_file_range(struct code_file *file, uint64_t address, uint64_t *start, uint64_t *end);
+bool code_file_row(struct code_file *file, uint64_t address, struct cfi_entry *entry,
+                   struct cfi_row *row);
+// NULL if it has no DWARF. Destroy it before the file.
+struct debug_info *code_file_debug_info(const struct code_file *file);
+
+// The path of its loader, or NULL. It lasts as long as `elf`.
+const char *elf_interpreter(Elf *elf);
+// Whether it imports a symbol that matches one of the globs, which end with NULL.
+bool elf_imports(Elf *elf, const char *const *globs);
+bool elf_has_text_relocations(Elf *elf);

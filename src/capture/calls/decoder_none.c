@@ -1,0 +1,31 @@
+#include "capture/calls/decoder.h"
+
+const char *const decoder_lack =
+    "this build of sonde cannot decode instructions, which takes x86-64 and libzydis-dev";
+
+void code_survey(struct code_file *file, uint64_t start, uint64_t end, struct code_survey *survey)
+{
+    survey->undecodable = true;
+}
+
+void code_survey_cleanup(struct code_survey *survey)
+{
+}
+
+const char *code_move_start(struct code_file *file, uint64_t start, uint64_t end,
+                            struct site_label label, struct plan_code *code,
+                            struct moved_start *moved)
+{
+    return decoder_lack;
+}
+
+void code_find_intruders(struct code_file *file, const struct plan_patch *patches, size_t count,
+                         bool *hit)
+{
+    memset(hit, true, count);
+}
+
+bool code_takes_uprobe(struct code_file *file, uint64_t address)
+{
+    return true;
+}

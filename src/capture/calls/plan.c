@@ -1,0 +1,130 @@
+#include "capture/calls/plan.h"
+
+#define JUMPED_INTO "code jumps into its first five bytes"
+
+typedef VECTOR(struct plan_patch) patch_vector;
+
+struct planning {
+    struct code_file *file;
+    struct plan_code *code;
+    patch_vector patches;
+    u32_vector sites; // of each patch
+};
+
+static const char *check_body(const struct call_site *site, const struct code_survey *survey,
+                              uint64_t patch_address)
+{
+    if (survey->undecodable)
+        return "its code cannot be decoded";
+    if (survey->reads_return_address && !survey->is_instrumented && !site->label.role)
+        return "it reads its own return address";
+    VECTOR_EACH(target, &survey->targets) {
+        if (*target >= site->start && *target <= patch_address)
+            return "it loops back to its first instruction";
+        if (*target > patch_address && *target < patch_address + JUMP_BYTES)
+            return JUMPED_INTO;
+    }
+    return NULL;
+}
+
+static void plan_site(struct planning *planning, struct call_site *site)
+{
+    struct plan_code *code = planning->code;
+    SCOPED(code_survey) struct code_survey survey = {0};
+    code_survey(planning->file, site->start, site->end, &survey);
+    struct moved_start moved = {{site->start}};
+    // The compiler's hook is told neither of arguments nor which calls were left out.
+    if (survey.is_instrumented && !site->label.every && !site->label.size_argument) {
+        vector_extend(&code->bytes, (code->bytes.count + 3) / 4 * 4);
+        buffer_append(&code->bytes, &site->label, sizeof site->label);
+        moved.patch.target = (uint32_t)code->bytes.count;
+        site->method = "compiler's hook";
+    } else {
+        const struct plan_code before = *code;
+        site->remark =
+            code_move_start(planning->file, site->start, site->end, site->label, code, &moved)
+                ?: check_body(site, &survey, moved.patch.address);
+        if (site->remark) {
+            code->bytes.count = before.bytes.count;
+            code->fixups.count = before.fixups.count;
+            code->places.count = before.places.count;
+            return;
+        }
+        site->method = moved.was_spare ? "compiler's site" : "patch";
+    }
+    vector_push(&planning->patches, moved.patch);
+    vector_push(&planning->sites, site->label.site);
+}
+
+static void drop_intruded(struct planning *planning, struct site_table *table)
+{
+    patch_vector *patches = &planning->patches;
+    SCOPED(memory) bool *hit = NEW_ARRAY(bool, patches->count + 1);
+    code_find_intruders(planning->file, patches->items, patches->count, hit);
+    size_t kept = 0;
+    for (size_t i = 0; i < patches->count; i++) {
+        struct call_site *site = &table->sites.items[planning->sites.items[i]];
+        const struct plan_patch *patch = &patches->items[i];
+        // Hand-written code can have a second entry just after the first.
+        const struct symbol *last =
+            symbol_table_find(&planning->file->symbols, patch->address + JUMP_BYTES - 1);
+        if (hit[i] || (patch->length && last && last->start > patch->address)) {
+            site->method = NULL;
+            site->remark = JUMPED_INTO;
+        } else {
+            patches->items[kept++] = *patch;
+        }
+    }
+    patches->count = kept;
+}
+
+static void write_message(struct patch_plan *plan, uint32_t number, const patch_vector *patches)
+{
+    struct plan_code *code = &plan->code;
+    vector_extend(&code->bytes, (code->bytes.count + 7) / 8 * 8);
+    size_t fixup_bytes = code->fixups.count * sizeof(uint32_t);
+    size_t total = sizeof(struct plan_head) + patches->count * sizeof(struct plan_patch) +
+                   code->bytes.count + (fixup_bytes + 7) / 8 * 8;
+    struct plan_head head = {
+        .plan = number,
+        .patch_count = (uint32_t)patches->count,
+        .code_bytes = (uint32_t)code->bytes.count,
+        .fixup_count = (uint32_t)code->fixups.count,
+        .total_bytes = (uint32_t)total,
+    };
+    buffer_append(&plan->message, &head, sizeof head);
+    buffer_append(&plan->message, patches->items, patches->count * sizeof(struct plan_patch));
+    buffer_append(&plan->message, code->bytes.items, code->bytes.count);
+    buffer_append(&plan->message, code->fixups.items, fixup_bytes);
+    vector_extend(&plan->message, total);
+}
+
+void patch_plan_make(struct patch_plan *plan, uint32_t number, struct site_table *table,
+                     uint32_t first_site, struct code_file *file)
+{
+    *plan = (struct patch_plan){.first_site = first_site, .end_site = (uint32_t)table->sites.count};
+    plan->thrower = thrower_of(file);
+    struct planning planning = {file, &plan->code};
+    buffer_fixed(&plan->code.bytes, 0, sizeof(uint64_t));
+    bool is_rewritten = first_site < plan->end_site && elf_has_text_relocations(file->elf);
+    for (uint32_t i = first_site; i < plan->end_site; i++) {
+        struct call_site *site = &table->sites.items[i];
+        if (is_rewritten)
+            site->remark = "the loader rewrites its file's code (text relocations)";
+        if (!site->remark)
+            plan_site(&planning, site);
+    }
+    drop_intruded(&planning, table);
+    if (planning.patches.count)
+        write_message(plan, number, &planning.patches);
+    vector_free(&planning.patches);
+    vector_free(&planning.sites);
+    buffer_cleanup(&plan->code.bytes);
+    vector_free(&plan->code.fixups);
+}
+
+void patch_plan_cleanup(struct patch_plan *plan)
+{
+    buffer_cleanup(&plan->message);
+    vector_free(&plan->code.places);
+}

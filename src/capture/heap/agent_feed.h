@@ -1,0 +1,21 @@
+// Feeds the book from heap agents.
+#pragma once
+
+#include "capture/agents/hub.h"
+#include "capture/heap/allocator.h"
+#include "capture/heap/book.h"
+
+// All zeros but the first three is empty. It is the hub's context.
+struct agent_feed {
+    struct book *book;
+    struct hub *hub;
+    struct allocator_watch *allocators;
+    uint64_t last_era;
+    VECTOR(struct fed_thread *) threads;
+    struct known_stack *known_stacks;
+};
+
+extern const struct hub_client agent_feed_client;
+
+void agent_feed_checkpoint(struct agent_feed *feed, struct carrier *carrier);
+void agent_feed_cleanup(struct agent_feed *feed);

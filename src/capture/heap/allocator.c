@@ -1,0 +1,158 @@
+#include "capture/heap/allocator.h"
+
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+enum {
+    PROGRAM_SEEN = 1,
+    PROGRAM_PROBED = 2
+};
+
+static const struct {
+    const char *name;
+    enum allocator_call call;
+} known_calls[] = {
+    {"malloc", ALLOCATOR_MALLOC},
+    {"valloc", ALLOCATOR_MALLOC},
+    {"pvalloc", ALLOCATOR_MALLOC},
+    {"mallocx", ALLOCATOR_MALLOC},
+    {"calloc", ALLOCATOR_CALLOC},
+    {"realloc", ALLOCATOR_REALLOC},
+    {"rallocx", ALLOCATOR_REALLOC},
+    {"memalign", ALLOCATOR_ALIGNED},
+    {"aligned_alloc", ALLOCATOR_ALIGNED},
+    {"posix_memalign", ALLOCATOR_POSIX_MEMALIGN},
+    {"free", ALLOCATOR_FREE},
+    {"dallocx", ALLOCATOR_FREE},
+    {"sdallocx", ALLOCATOR_FREE},
+};
+
+// jemalloc, mimalloc and tcmalloc are often built under these, beside the C library's allocator.
+static const char *without_prefix(const char *name)
+{
+    static const char *const prefixes[] = {"je_", "_rjem_", "mi_", "tc_"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        if (text_starts_with(name, prefixes[i]))
+            return name + strlen(prefixes[i]);
+    }
+    return name;
+}
+
+static void consider(const struct binary *binary, const char *name, uint64_t address,
+                     struct allocator *allocator)
+{
+    allocator->has_sanitizer |= text_equals(name, "__sanitizer_install_malloc_and_free_hooks");
+    name = without_prefix(name);
+    for (size_t i = 0; i < COUNT_OF(known_calls); i++) {
+        const struct segment *segment =
+            text_equals(name, known_calls[i].name) ? binary_segment_at(binary, address) : NULL;
+        if (!segment)
+            continue;
+        uint64_t offset = address - segment->address + segment->file_offset;
+        VECTOR_EACH(entry, &allocator->entries) {
+            if (entry->file_offset == offset)
+                return;
+        }
+        vector_push(&allocator->entries, (struct allocator_entry){offset, known_calls[i].call});
+    }
+}
+
+static bool is_static(Elf *elf)
+{
+    GElf_Phdr segment;
+    for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
+        if (segment.p_type == PT_INTERP)
+            return false;
+    }
+    return true;
+}
+
+void allocator_find(struct binary *binary, struct allocator *allocator)
+{
+    SCOPED(elf) Elf *elf = binary_begin_elf(binary);
+    allocator->is_static = elf && is_static(elf);
+    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
+        GElf_Shdr header;
+        if (!gelf_getshdr(section, &header) ||
+            (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
+            continue;
+        Elf_Data *data = elf_getdata(section, NULL);
+        GElf_Sym symbol;
+        for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
+            const char *name =
+                GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF
+                    ? elf_strptr(elf, header.sh_link, symbol.st_name)
+                    : NULL;
+            if (name)
+                consider(binary, name, symbol.st_value, allocator);
+        }
+    }
+}
+
+void allocator_cleanup(struct allocator *allocator)
+{
+    vector_free(&allocator->entries);
+}
+
+static uint64_t *mark_of(struct allocator_watch *watch, const struct stat *file)
+{
+    return &map_put(&watch->programs, hash_u64(file->st_ino ^ hash_u64(file->st_dev)) >> 1)->number;
+}
+
+void allocator_mark_probed(struct allocator_watch *watch, const struct binary *program)
+{
+    struct stat file;
+    if (fstat(program->fd, &file) == 0)
+        *mark_of(watch, &file) = PROGRAM_PROBED;
+}
+
+// NULL if the process is gone, or its program has been looked at or is probed.
+static struct binary *open_new_program(struct allocator_watch *watch, uint32_t pid)
+{
+    SCOPED(memory) char *path = string_format("/proc/%u/exe", pid);
+    struct stat file;
+    struct binary *binary = NULL;
+    if (watch->all_are_probed || stat(path, &file) < 0 || *mark_of(watch, &file))
+        return NULL;
+    *mark_of(watch, &file) = PROGRAM_SEEN;
+    error_discard(binary_open_path(path, &binary));
+    return binary;
+}
+
+void allocator_check_process(struct allocator_watch *watch, uint32_t pid)
+{
+    SCOPED(binary) struct binary *program = open_new_program(watch, pid);
+    SCOPED(allocator) struct allocator allocator = {0};
+    if (program)
+        allocator_find(program, &allocator);
+    if (!allocator.entries.count || allocator.has_sanitizer)
+        return;
+    SCOPED(memory) char *comm = file_text("/proc/%u/comm", pid);
+    journal_note(
+        watch->journal,
+        "%s has an allocator linked into it, whose blocks are not seen; only the memory "
+        "that it maps is. Record that program itself, with sudo, to see them through uprobes.",
+        comm ? comm : "A program");
+}
+
+void allocator_note_no_agent(struct allocator_watch *watch, uint32_t pid)
+{
+    SCOPED(memory) char *path = string_format("/proc/%u/exe", pid);
+    struct stat file;
+    if (watch->all_are_probed ||
+        (stat(path, &file) == 0 && *mark_of(watch, &file) == PROGRAM_PROBED))
+        return;
+    SCOPED(memory) char *comm = file_text("/proc/%u/comm", pid);
+    journal_note(
+        watch->journal,
+        "The heap of %s is not seen: it has no agent. It is static or set-uid, cannot read "
+        "the agent's library, or was started without it.",
+        comm ? comm : "a process");
+}
+
+void allocator_watch_cleanup(struct allocator_watch *watch)
+{
+    map_cleanup(&watch->programs);
+}

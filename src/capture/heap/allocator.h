@@ -1,0 +1,43 @@
+// Finds allocators in files, and says which of the target's allocators nothing is watching.
+#pragma once
+
+#include "base/map.h"
+#include "capture/source.h"
+#include "elf/binary.h"
+
+enum allocator_call {
+    ALLOCATOR_MALLOC,  // size
+    ALLOCATOR_CALLOC,  // count, size
+    ALLOCATOR_REALLOC, // block, size
+    ALLOCATOR_ALIGNED, // alignment, size
+    ALLOCATOR_POSIX_MEMALIGN,
+    ALLOCATOR_FREE,
+};
+
+struct allocator_entry {
+    uint64_t file_offset;
+    enum allocator_call call;
+};
+
+struct allocator {
+    VECTOR(struct allocator_entry) entries; // empty if the file has none
+    bool is_static;                         // no library can be preloaded into it
+    bool has_sanitizer;                     // whose hooks the agent uses
+};
+
+void allocator_find(struct binary *binary, struct allocator *allocator);
+void allocator_cleanup(struct allocator *allocator);
+
+// All zeros but the journal is empty.
+struct allocator_watch {
+    struct journal *journal;
+    struct map
+        programs; // by device and inode: whether uprobes cover it, once it has been looked at
+    bool all_are_probed;
+};
+
+void allocator_mark_probed(struct allocator_watch *watch, const struct binary *program);
+// Notes it if the process's program has an allocator of its own that the agent cannot see.
+void allocator_check_process(struct allocator_watch *watch, uint32_t pid);
+void allocator_note_no_agent(struct allocator_watch *watch, uint32_t pid);
+void allocator_watch_cleanup(struct allocator_watch *watch);

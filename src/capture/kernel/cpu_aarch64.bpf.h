@@ -1,0 +1,16 @@
+// Where a system call has its number and arguments.
+#pragma once
+
+#define HAS_LOCAL_TIMER 0
+
+struct pt_regs {
+    __u64 regs[31];
+    __u64 orig_x0;
+    __s32 syscallno;
+};
+
+#define SYSCALL_NUMBER(state) ((state)->syscallno)
+#define SYSCALL_ARGUMENTS(state)                                                              \
+    (state)->orig_x0, (state)->regs[1], (state)->regs[2], (state)->regs[3], (state)->regs[4], \
+        (state)->regs[5]
+#define SYSCALL_IS_COMPAT(task) ((task)->thread_info.flags & (1UL << 22))

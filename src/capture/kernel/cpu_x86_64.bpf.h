@@ -1,0 +1,14 @@
+// Where a system call has its number and arguments.
+#pragma once
+
+// The CPU's own timer has tracepoints instead of an interrupt handler.
+#define HAS_LOCAL_TIMER 1
+
+struct pt_regs {
+    unsigned long di, si, dx, r10, r8, r9, orig_ax;
+};
+
+#define SYSCALL_NUMBER(regs) ((regs)->orig_ax)
+#define SYSCALL_ARGUMENTS(regs) \
+    (regs)->di, (regs)->si, (regs)->dx, (regs)->r10, (regs)->r8, (regs)->r9
+#define SYSCALL_IS_COMPAT(task) ((task)->thread_info.status & 2)

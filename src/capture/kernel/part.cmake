@@ -1,0 +1,50 @@
+option(SONDE_WITH_BPF "Record the kernel's events" ${SONDE_WITH_ALL})
+set(kernel_folder ${CMAKE_CURRENT_LIST_DIR})
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+# The numbers of system calls differ by CPU. The compiler's own headers have them.
+execute_process(COMMAND ${CMAKE_C_COMPILER} -dM -E -include asm/unistd.h -x c /dev/null
+                OUTPUT_VARIABLE macros COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "#define __NR_[a-z0-9_]+" calls "${macros}")
+list(FILTER calls EXCLUDE REGEX "__NR_(syscalls|arch_specific_syscall)$")
+list(TRANSFORM calls REPLACE "#define __NR_(.*)" "[__NR_\\1] = \"\\1\",")
+list(SORT calls)
+list(JOIN calls "\n" calls)
+file(CONFIGURE OUTPUT ${generated}/syscall_names.inc CONTENT "${calls}\n")
+target_include_directories(sonde-core SYSTEM PRIVATE ${generated})
+
+if(NOT SONDE_WITH_BPF)
+    set_source_files_properties(${kernel_folder}/programs.c PROPERTIES HEADER_FILE_ONLY ON)
+    return()
+endif()
+set_source_files_properties(${kernel_folder}/programs_none.c PROPERTIES HEADER_FILE_ONLY ON)
+sonde_dependency(bpf bpf/libbpf.h bpf "libbpf-dev (or set SONDE_WITH_BPF=OFF)")
+target_link_libraries(sonde-core PUBLIC deps::bpf)
+find_program(BPF_CLANG clang NO_CMAKE_FIND_ROOT_PATH)
+find_program(BPF_TOOL bpftool PATHS /usr/sbin NO_CMAKE_FIND_ROOT_PATH)
+find_program(BPF_STRIP llvm-strip NO_CMAKE_FIND_ROOT_PATH)
+if(NOT BPF_CLANG OR NOT BPF_TOOL OR NOT BPF_STRIP)
+    message(FATAL_ERROR "install clang, llvm and bpftool (or set SONDE_WITH_BPF=OFF)")
+endif()
+
+file(GLOB bpf_headers CONFIGURE_DEPENDS ${kernel_folder}/*.bpf.h)
+add_custom_command(OUTPUT ${generated}/kernel_skeleton.h VERBATIM
+    COMMAND ${BPF_CLANG} -target bpf -O2 -g -Wall $<$<BOOL:${SONDE_WERROR}>:-Werror> -ffreestanding
+            -ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -I${CMAKE_CURRENT_SOURCE_DIR}
+            -idirafter ${bpf_INCLUDE} "-DCPU_HEADER=\"cpu_${CMAKE_SYSTEM_PROCESSOR}.bpf.h\""
+            -c ${kernel_folder}/kernel.bpf.c -o ${generated}/kernel.o
+    COMMAND ${BPF_STRIP} -g ${generated}/kernel.o
+    COMMAND ${BPF_TOOL} gen skeleton ${generated}/kernel.o name kernel_bpf > ${generated}/kernel_skeleton.h
+    DEPENDS ${kernel_folder}/kernel.bpf.c ${kernel_folder}/records.h ${bpf_headers})
+target_sources(sonde-core PRIVATE ${generated}/kernel_skeleton.h)
+
+# Never built: it tells the linters how the programs are compiled.
+if(CMAKE_C_COMPILER_ID STREQUAL Clang)
+    add_library(kernel-programs OBJECT EXCLUDE_FROM_ALL ${kernel_folder}/kernel.bpf.c)
+    target_include_directories(kernel-programs PRIVATE .)
+    target_compile_definitions(kernel-programs PRIVATE "CPU_HEADER=\"cpu_${CMAKE_SYSTEM_PROCESSOR}.bpf.h\"")
+    target_compile_options(kernel-programs PRIVATE --target=bpf -ffreestanding -fno-sanitize=all
+                           -fno-stack-protector -Wno-conversion -Wno-missing-prototypes
+                           -idirafter${bpf_INCLUDE})
+endif()

@@ -1,0 +1,257 @@
+#include "capture/kernel/programs.h"
+
+#include <bpf/bpf.h>
+#include <kernel_skeleton.h>
+#include <linux/capability.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "capture/kernel/syscall_table.h"
+
+#define BTF_PATH "/sys/kernel/btf/vmlinux"
+// A ring of 16 MiB holds a tenth of a second of the fastest system calls.
+#define MAX_RING_BYTES MIB(16)
+#define ALL_RINGS_BYTES MIB(128)
+#define LOG_BYTES MIB(4)
+enum {
+    SPARE_ROOTS = 4096
+};
+
+struct programs {
+    struct kernel_bpf *object;
+    struct kernel_rings rings;
+    int cpu_count;
+    bool is_of_machine;
+    char *log; // the verifier's, of a program that it refused
+};
+
+static struct error *check_machine(void)
+{
+    SCOPED(memory) char *effective = proc_status_field(getpid(), "CapEff");
+    uint64_t held = effective ? strtoull(effective, NULL, 16) : UINT64_MAX;
+    if (!(held & BIT(CAP_SYS_ADMIN)) && !((held & BIT(CAP_BPF)) && (held & BIT(CAP_PERFMON))))
+        return error_new("--kernel needs root, or CAP_BPF and CAP_PERFMON; run sonde with sudo");
+    if (access(BTF_PATH, R_OK) < 0)
+        return error_new("--kernel needs the kernel's BTF, and there is no " BTF_PATH
+                         "; mount /sys, or use a kernel built with CONFIG_DEBUG_INFO_BTF");
+    return NULL;
+}
+
+static struct error *refusal(const char *what, int code)
+{
+    if (code == EPERM)
+        return error_new("--kernel: the kernel did not permit %s; in a container, run it "
+                         "privileged and outside any user namespace",
+                         what);
+    return error_new("--kernel: %s failed: %s; it needs Linux 5.15 or later, with tracepoints",
+                     what, strerror(code));
+}
+
+static struct error *choose_scope(const struct capture_settings *settings,
+                                  struct kernel_constants *constants)
+{
+    constants->scope = settings->scope == SCOPE_MACHINE  ? KERNEL_SCOPE_MACHINE
+                       : settings->scope == SCOPE_CGROUP ? KERNEL_SCOPE_CGROUP
+                                                         : KERNEL_SCOPE_TREE;
+    if (settings->scope != SCOPE_CGROUP)
+        return NULL;
+    struct statfs system;
+    struct stat status;
+    if (statfs(settings->cgroup, &system) < 0 || stat(settings->cgroup, &status) < 0)
+        return error_from_errno("%s", settings->cgroup);
+    if (system.f_type != CGROUP2_SUPER_MAGIC || !S_ISDIR(status.st_mode))
+        return error_new("--kernel needs a cgroup of version 2, and %s is none", settings->cgroup);
+    constants->cgroup_id = status.st_ino;
+    return NULL;
+}
+
+// A program that is not listed is always loaded.
+static void choose_programs(struct kernel_bpf *object, unsigned parts)
+{
+    static const struct {
+        const char *pattern;
+        unsigned parts;
+    } needs[] = {
+        {"on_sched_process_*", UINT32_MAX},
+        {"on_sched_*", KERNEL_SCHED},
+        {"find_running", KERNEL_SCHED},
+        {"on_sys_*", KERNEL_SYSCALLS},
+        {"on_block_*", KERNEL_IO},
+        {"on_netif_rx", KERNEL_IO | KERNEL_SCHED},
+        {"on_net*", KERNEL_IO},
+        {"on_mm_*", KERNEL_PAGES},
+        {"on_softirq_raise", KERNEL_IRQ},
+        {"on_local_timer_*", KERNEL_IRQ},
+        {"on_hrtimer_*", KERNEL_SCHED | KERNEL_IO | KERNEL_PAGES},
+        {"on_*irq_*", KERNEL_SCHED | KERNEL_IO | KERNEL_IRQ | KERNEL_PAGES},
+    };
+    struct bpf_program *program;
+    bpf_object__for_each_program(program, object->obj)
+    {
+        size_t i = 0;
+        while (i < COUNT_OF(needs) && !text_matches(needs[i].pattern, bpf_program__name(program)))
+            i++;
+        bpf_program__set_autoload(program, i == COUNT_OF(needs) || (needs[i].parts & parts));
+    }
+    if (!(parts & KERNEL_IO)) {
+        bpf_map__set_max_entries(object->maps.bio_owners, 1);
+        bpf_map__set_max_entries(object->maps.requests, 1);
+    }
+}
+
+static struct error *create_rings(struct programs *programs, unsigned parts)
+{
+    size_t count = 1;
+    while (count < (size_t)sysconf(_SC_NPROCESSORS_ONLN) && count < MAX_KERNEL_RINGS)
+        count *= 2;
+    // Other events come more slowly than system calls.
+    size_t size = min_u64(MAX_RING_BYTES, ALL_RINGS_BYTES / count) /
+                  (parts & (KERNEL_SYSCALLS | KERNEL_PAGES) ? 1 : 4);
+    for (size_t i = 0; i < count; i++) {
+        int fd = bpf_map_create(BPF_MAP_TYPE_RINGBUF, "sonde_ring", 0, 0, (uint32_t)size, NULL);
+        if (fd < 0)
+            return refusal("making a BPF ring", errno);
+        TRY(kernel_rings_add(&programs->rings, fd, size));
+    }
+    programs->object->rodata->constants.ring_count = (uint32_t)count;
+    bpf_map__set_inner_map_fd(programs->object->maps.rings, programs->rings.items[0].fd);
+    return NULL;
+}
+
+// The verifier gives its reason in the last line but one.
+static struct error *load_failure(char *log, int code)
+{
+    const char *lines[2] = {"", ""};
+    for (const char *line;
+         (line = text_next_line(&log)) && !text_starts_with(lines[1], "processed");) {
+        lines[0] = lines[1];
+        lines[1] = line;
+    }
+    SCOPED(memory)
+    char *what = string_format("loading BPF programs%s%.200s%s", *lines[0] ? " (" : "", lines[0],
+                               *lines[0] ? ")" : "");
+    return refusal(what, code);
+}
+
+static struct error *load(struct programs *programs)
+{
+    struct kernel_bpf *object = programs->object;
+    if (kernel_bpf__load(object))
+        return load_failure(programs->log, errno);
+    uint32_t keys[MAX_KERNEL_RINGS];
+    int fds[MAX_KERNEL_RINGS];
+    uint32_t count = (uint32_t)programs->rings.count;
+    for (uint32_t i = 0; i < count; i++) {
+        keys[i] = i;
+        fds[i] = programs->rings.items[i].fd;
+    }
+    // Each call waits for a grace period, so one does them all where the kernel can (from 5.19).
+    int rings = bpf_map__fd(object->maps.rings);
+    bool together = !bpf_map_update_batch(rings, keys, fds, &(uint32_t){count}, NULL);
+    for (uint32_t i = 0; !together && i < count; i++) {
+        if (bpf_map_update_elem(rings, &keys[i], &fds[i], BPF_ANY))
+            return refusal("listing the BPF rings", errno);
+    }
+    struct bpf_test_run_opts run = {.sz = sizeof run};
+    if (bpf_prog_test_run_opts(bpf_program__fd(object->progs.locate_recorder), &run))
+        return refusal("running a BPF program", errno);
+    return kernel_bpf__attach(object) ? refusal("attaching to tracepoints", errno) : NULL;
+}
+
+static void add_root(const struct programs *programs, uint64_t pid, uint32_t verdict)
+{
+    bpf_map_update_elem(bpf_map__fd(programs->object->maps.roots), &(uint32_t){(uint32_t)pid},
+                        &verdict, BPF_ANY);
+}
+
+static void list_family(const struct capture_settings *settings, u64_vector *pids)
+{
+    pids->count = 0;
+    VECTOR_EACH(pid, &settings->pids)
+        vector_push(pids, *pid);
+    if (settings->scope == SCOPE_PROCESSES)
+        proc_add_descendants(pids);
+}
+
+struct error *programs_open(const struct capture_settings *settings, unsigned parts,
+                            struct programs **result)
+{
+    TRY(check_machine());
+    libbpf_set_print(NULL);
+    SCOPED(programs) struct programs *programs = NEW(struct programs);
+    programs->log = memory_zeroed(LOG_BYTES, 1);
+    struct bpf_object_open_opts options = {
+        .sz = sizeof options, .kernel_log_buf = programs->log, .kernel_log_size = LOG_BYTES};
+    struct kernel_bpf *object = programs->object = kernel_bpf__open_opts(&options);
+    if (!object)
+        return refusal("opening BPF programs", errno);
+    programs->cpu_count = libbpf_num_possible_cpus();
+    programs->is_of_machine = settings->scope == SCOPE_MACHINE;
+    TRY(choose_scope(settings, &object->rodata->constants));
+    object->rodata->constants.wants_irqs = parts & KERNEL_IRQ;
+    syscall_table_shapes(object->bss->shared.shapes);
+    choose_programs(object, parts);
+    SCOPED(vector) u64_vector family = {0};
+    list_family(settings, &family);
+    bpf_map__set_max_entries(object->maps.roots, (uint32_t)family.count + SPARE_ROOTS);
+    TRY(create_rings(programs, parts));
+    TRY(load(programs));
+
+    list_family(settings, &family);
+    add_root(programs, (uint64_t)getpid(), ROOT_REFUSED);
+    VECTOR_EACH(pid, &family)
+        add_root(programs, *pid, ROOT_FOLLOWED);
+    __atomic_store_n(&object->bss->shared.armed, true, __ATOMIC_RELEASE);
+    *result = MOVE(programs);
+    return NULL;
+}
+
+void programs_destroy(struct programs *programs)
+{
+    kernel_bpf__destroy(programs->object);
+    kernel_rings_cleanup(&programs->rings);
+    free(programs->log);
+    free(programs);
+}
+
+struct kernel_shared *programs_shared(const struct programs *programs)
+{
+    return &programs->object->bss->shared;
+}
+
+struct kernel_rings *programs_rings(struct programs *programs)
+{
+    return &programs->rings;
+}
+
+void programs_find_running(const struct programs *programs)
+{
+    int fd = bpf_program__fd(programs->object->progs.find_running);
+    // A CPU that is offline refuses.
+    for (int cpu = 0; fd >= 0 && cpu < programs->cpu_count; cpu++) {
+        struct bpf_test_run_opts run = {
+            .sz = sizeof run, .flags = BPF_F_TEST_RUN_ON_CPU, .cpu = (uint32_t)cpu};
+        bpf_prog_test_run_opts(fd, &run);
+    }
+}
+
+uint64_t programs_skipped(const struct programs *programs)
+{
+    uint64_t count = 0;
+    struct bpf_program *program;
+    bpf_object__for_each_program(program, programs->object->obj)
+    {
+        // These miss only the pages of interrupts, which count only for a whole machine.
+        if (!programs->is_of_machine && text_starts_with(bpf_program__name(program), "on_mm_"))
+            continue;
+        struct bpf_prog_info info = {0};
+        if (bpf_program__fd(program) >= 0 &&
+            !bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &(uint32_t){sizeof info}))
+            count += info.recursion_misses;
+    }
+    return count;
+}

@@ -1,0 +1,16 @@
+option(SONDE_WITH_YAML "Read sonde.yml; needs libyaml" ${SONDE_WITH_ALL})
+option(SONDE_WITH_SQLITE "Keep results and run sonde query; needs SQLite" ${SONDE_WITH_ALL})
+if(SONDE_WITH_YAML)
+    sonde_dependency(yaml yaml.h yaml "libyaml-dev (or set SONDE_WITH_YAML=OFF)")
+    target_link_libraries(sonde-core PUBLIC deps::yaml)
+endif()
+if(SONDE_WITH_SQLITE)
+    if(NOT TARGET deps::sqlite)
+        sonde_dependency(sqlite sqlite3.h sqlite3 "libsqlite3-dev (or set SONDE_WITH_SQLITE=OFF)")
+    endif()
+    target_link_libraries(sonde-core PUBLIC deps::sqlite)
+endif()
+set_property(SOURCE history/document.c APPEND PROPERTY
+             COMPILE_DEFINITIONS SONDE_HAS_YAML=$<BOOL:${SONDE_WITH_YAML}>)
+set_property(SOURCE history/store_sqlite.c APPEND PROPERTY
+             COMPILE_DEFINITIONS SONDE_HAS_SQLITE=$<BOOL:${SONDE_WITH_SQLITE}>)

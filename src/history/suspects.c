@@ -1,0 +1,267 @@
+#include "history/suspects.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+
+#define ROUND_NS MILLISECONDS(400) // of each side's running time
+#define LEAST_SHARE_OF_FIRST 0.05
+
+enum {
+    MAX_ROUNDS = 8,
+    MAX_REPEATS = 200,
+    MAX_SUSPECTS = 10,
+    CLEAR_LEAD_DEVIATIONS = 6
+};
+
+struct method {
+    const char *view;
+    const char *source;
+    const char *tables; // the first is weighed
+    const char *weight;
+    // A wait is always in the C library or the kernel, so it is put down to their caller.
+    bool skips_libraries;
+};
+
+static const struct method by_cpu = {"cpu", "cpu -F 2999", "stacks", "drawn_samples"};
+static const struct method by_wall = {"wall", "wall", "stacks,functions", "total_ns", true};
+static const struct method by_heap = {"heap", "heap", "sites", "peak_bytes"};
+
+struct tally {
+    double sides[SIDES];
+    uint32_t function;
+    uint32_t caller;
+};
+
+// Functions are matched by name alone: the two programs have different files and addresses.
+struct blame {
+    const struct method *method;
+    struct string_pool names;
+    struct map places; // by function and caller; index + 1
+    VECTOR(struct tally) calls;
+    double totals[SIDES];
+    double runs[SIDES];
+};
+
+static void blame_cleanup(struct blame *blame)
+{
+    string_pool_cleanup(&blame->names);
+    map_cleanup(&blame->places);
+    vector_free(&blame->calls);
+}
+
+static void find_library_functions(struct blame *blame, const struct captured_table *functions,
+                                   struct map *found)
+{
+    static const char *const libraries[] = {"libc.",  "libc-", "libpthread", "libstdc++",
+                                            "libc++", "ld-",   "[",          "linux-vdso"};
+    for (size_t row = 0; functions && row < functions->row_count; row++) {
+        for (size_t i = 0; i < COUNT_OF(libraries); i++) {
+            if (text_starts_with(captured_text(functions, row, "module"), libraries[i]))
+                map_put(found, string_pool_intern(&blame->names,
+                                                  captured_text(functions, row, "function")))
+                    ->number = 1;
+        }
+    }
+}
+
+static void add_report(struct blame *blame, int side, const struct captured *report)
+{
+    const struct captured_table *table = report->tables.items;
+    SCOPED(map) struct map skipped = {0};
+    find_library_functions(blame, captured_table(report, "functions"), &skipped);
+    int stack = table_find_type(table->table, COLUMN_STACK);
+    for (size_t row = 0; row < table->row_count; row++) {
+        double weight = captured_value(table, row, blame->method->weight);
+        // Shells wait for as long as what they run.
+        if (!(weight > 0) || (blame->method->skips_libraries &&
+                              text_equals(captured_text(table, row, "comm"), "sh")))
+            continue;
+        struct stack_step site = {.function = captured_text(table, row, "function")};
+        const struct stack_step *step =
+            (stack < 0 || *site.function ? NULL : captured_row(table, row)[stack].stack) ?: &site;
+        while (blame->method->skips_libraries && step->caller &&
+               (step->kind == STEP_KERNEL || step->kind == STEP_MARKER ||
+                map_find(&skipped, string_pool_intern(&blame->names, step->function))))
+            step = step->caller;
+        const struct stack_step *caller = step->caller;
+        while (caller && caller->function == step->function)
+            caller = caller->caller;
+        struct tally call = {.function = string_pool_intern(&blame->names, step->function),
+                             .caller =
+                                 string_pool_intern(&blame->names, caller ? caller->function : "")};
+        union map_value *place = map_put(&blame->places, key_pair(call.function, call.caller));
+        if (!place->number) {
+            vector_push(&blame->calls, call);
+            place->number = blame->calls.count;
+        }
+        blame->calls.items[place->number - 1].sides[side] += weight;
+        blame->totals[side] += weight;
+    }
+}
+
+struct ranked_function {
+    double negated_change; // to sort by
+    double old;
+    double variance; // of the change, from sampling
+    double caller_change;
+    uint32_t function;
+    uint32_t caller;
+};
+
+typedef VECTOR(struct ranked_function) function_ranking;
+
+// The machine's speed moves between recordings by more than a small regression, but shares do not.
+// So CPU profiles give only shares, and the paired runs give the totals.
+static void rank(const struct blame *blame, const struct trial *trial, function_ranking *ranking)
+{
+    double scales[SIDES] = {1 / blame->runs[OLD], 1 / blame->runs[NEW]};
+    if (blame->method == &by_cpu) {
+        const struct outcome *cpu = &trial->outcomes.items[METRIC_CPU];
+        double old_ns = reals_median(&cpu->sides[OLD]);
+        scales[OLD] = old_ns / fmax(blame->totals[OLD], 1);
+        scales[NEW] = (old_ns + outcome_change(cpu)) / fmax(blame->totals[NEW], 1);
+    }
+    ranking->count = 0;
+    vector_extend(ranking, string_pool_count(&blame->names));
+    VECTOR_EACH(call, &blame->calls) {
+        struct ranked_function *row = &ranking->items[call->function];
+        double old = call->sides[OLD] * scales[OLD];
+        double new = call->sides[NEW] * scales[NEW];
+        row->function = call->function;
+        row->old += old;
+        row->negated_change -= new - old;
+        if (blame->method == &by_cpu)
+            row->variance += old * scales[OLD] + new *scales[NEW];
+        if (new - old > row->caller_change) {
+            row->caller_change = new - old;
+            row->caller = call->caller;
+        }
+    }
+    vector_sort(ranking, compare_leading_real);
+}
+
+static bool has_clear_lead(const function_ranking *ranking)
+{
+    const struct ranked_function *first = ranking->items;
+    for (size_t i = 1; i < ranking->count; i++) {
+        if (first[i].negated_change - first->negated_change <
+            CLEAR_LEAD_DEVIATIONS * sqrt(first->variance + first[i].variance))
+            return false;
+    }
+    return first->negated_change < 0;
+}
+
+static struct error *profile_side(struct blame *blame, struct session *session,
+                                  const struct trial *trial, const struct side *sides, int side,
+                                  uint64_t span_ns)
+{
+    double run_ns = reals_median(&trial->outcomes.items[METRIC_WALL].sides[side]);
+    uint64_t repeats =
+        blame->method == &by_heap ? 1 : (uint64_t)fmin(1 + (double)span_ns / run_ns, MAX_REPEATS);
+    const char *path;
+    TRY(runner_record(session, trial->job, &sides[side], blame->method->source, &repeats, &path));
+    SCOPED(captured) struct captured report = {0};
+    TRY(captured_read(&report, path, blame->method->view, blame->method->tables));
+    unlink(path);
+    add_report(blame, side, &report);
+    blame->runs[side] += (double)repeats;
+    return NULL;
+}
+
+static struct error *find_by(const struct method *method, struct session *session,
+                             const struct trial *trial, const struct side *sides,
+                             uint64_t deadline_ns, suspect_vector *suspects)
+{
+    SCOPED(blame) struct blame blame = {method};
+    SCOPED(vector) function_ranking ranking = {0};
+    uint64_t begin_ns = clock_now_ns();
+    uint64_t span_ns =
+        min_u64(ROUND_NS, max_u64(excess_u64(deadline_ns, begin_ns) / 4, ROUND_NS / 4));
+    for (int round = 1;; round++) {
+        TRY(profile_side(&blame, session, trial, sides, round % SIDES, span_ns));
+        TRY(profile_side(&blame, session, trial, sides, !(round % SIDES), span_ns));
+        rank(&blame, trial, &ranking);
+        uint64_t now_ns = clock_now_ns();
+        if (round == MAX_ROUNDS || has_clear_lead(&ranking) ||
+            now_ns + 2 * (now_ns - begin_ns) / (uint64_t)round > deadline_ns)
+            break;
+    }
+    if (!blame.names.strings.items)
+        return error_new("its recordings hold nothing for the %s view", method->view);
+    size_t found = 0;
+    VECTOR_EACH(row, &ranking) {
+        double change = -row->negated_change;
+        if (change <= -LEAST_SHARE_OF_FIRST * ranking.items->negated_change ||
+            found == MAX_SUSPECTS)
+            break;
+        if (found && change < 2 * sqrt(row->variance))
+            continue;
+        if (!found++ && change < 2 * sqrt(row->variance))
+            quality_note(&session->quality,
+                         "%s: there were too few samples to be sure of the first suspect.",
+                         trial->job->name);
+        vector_push(
+            suspects,
+            (struct suspect){
+                trial->job->name,
+                string_pool_keep(&session->strings, string_pool_get(&blame.names, row->function)),
+                string_pool_keep(&session->strings, string_pool_get(&blame.names, row->caller)),
+                method->view, row->old, change});
+    }
+    if (!found)
+        quality_note(&session->quality, "%s: no function grew in the %s view.", trial->job->name,
+                     method->view);
+    return NULL;
+}
+
+struct error *suspects_find(struct session *session, const struct trial *trial,
+                            const struct side *sides, uint64_t deadline_ns,
+                            suspect_vector *suspects)
+{
+    const struct outcome *outcomes = trial->outcomes.items;
+    bool wall = outcomes[METRIC_WALL].judgement.verdict == VERDICT_SLOWER;
+    bool cpu = outcomes[METRIC_CPU].judgement.verdict == VERDICT_SLOWER;
+    bool memory = outcomes[METRIC_MEMORY].judgement.verdict == VERDICT_SLOWER;
+    for (size_t i = 0; i < trial->outcomes.count; i++) {
+        const char *view = trial->job->benchmark->metrics.items[i].view;
+        memory |=
+            view && text_equals(view, "heap") && outcomes[i].judgement.verdict == VERDICT_SLOWER;
+    }
+    // A busy machine stretches both, so it is their ratios that say whether the command waits more.
+    bool waits = wall && (outcomes[METRIC_CPU].judgement.change.middle <
+                              0.25 * outcomes[METRIC_WALL].judgement.change.middle ||
+                          outcome_change(&outcomes[METRIC_CPU]) <
+                              0.02 * outcome_change(&outcomes[METRIC_WALL]));
+    if (wall || cpu || !memory)
+        TRY(find_by(waits ? &by_wall : &by_cpu, session, trial, sides, deadline_ns, suspects));
+    return memory ? find_by(&by_heap, session, trial, sides, deadline_ns, suspects) : NULL;
+}
+
+void suspects_write(const suspect_vector *suspects, struct table_sink *sink)
+{
+    static const struct column columns[] = {
+        {"benchmark", COLUMN_TEXT, COLUMN_KEY | COLUMN_HEADING},
+        {"function", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL},
+        {"change_ns", COLUMN_NS, COLUMN_SIGNED | COLUMN_MEASURE},
+        {"old_ns", COLUMN_NS, COLUMN_MEASURE},
+        {"change_bytes", COLUMN_BYTES, COLUMN_SIGNED | COLUMN_MEASURE},
+        {"old_bytes", COLUMN_BYTES, COLUMN_MEASURE},
+        {"view", COLUMN_TEXT, COLUMN_KEY},
+        {"caller", COLUMN_TEXT},
+        {0},
+    };
+    static const struct table table = {"suspects", "Functions that grew, for each run", columns,
+                                       TABLE_LISTING};
+    sink->begin(sink, &table);
+    VECTOR_EACH(suspect, suspects) {
+        bool bytes = text_equals(suspect->view, by_heap.view);
+        uint64_t change = (uint64_t)suspect->change;
+        uint64_t old = (uint64_t)suspect->old;
+        SINK_ROW(sink, cell_text(suspect->benchmark), cell_text(suspect->function),
+                 cell_number_if(!bytes, change), cell_number_if(!bytes, old),
+                 cell_number_if(bytes, change), cell_number_if(bytes, old),
+                 cell_text(suspect->view), cell_text(suspect->caller));
+    }
+    table_sink_end(sink);
+}

@@ -1,0 +1,362 @@
+// The JSON of a Chrome trace ("Trace Event Format"), or of a V8 profile alone (.cpuprofile).
+#include <math.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "import/json_stream.h"
+#include "import/trace/trace.h"
+
+// Sums and differences of two times cannot overflow.
+#define MAX_TIME_US 3e15L
+// Ids that are text, as PyTorch's are, get numbers from here.
+#define FIRST_NAMED_ID (1U << 30)
+
+enum part {
+    PART_TOP = JSON_DOCUMENT + 1,
+    PART_EVENTS,
+    PART_EVENT,
+    PART_ARGUMENTS,
+    PART_DATA,
+    PART_PROFILE,
+    PART_NODES,
+    PART_NODE,
+    PART_CALL_FRAME,
+    PART_CHILDREN,
+    PART_SAMPLES,
+    PART_SAMPLE,
+    PART_STEPS,
+    PART_FRAMES,
+    PART_FRAME,
+};
+
+static const struct json_route routes[] = {
+    {PART_EVENTS, NULL, PART_EVENT},
+    {PART_EVENT, "args", PART_ARGUMENTS},
+    {PART_ARGUMENTS, "data", PART_DATA},
+    {PART_DATA, "cpuProfile", PART_PROFILE},
+    {PART_DATA, "timeDeltas", PART_STEPS, true},
+    {PART_PROFILE, "nodes", PART_NODES, true},
+    {PART_PROFILE, "samples", PART_SAMPLES, true},
+    {PART_PROFILE, "timeDeltas", PART_STEPS, true},
+    {PART_NODES, NULL, PART_NODE},
+    {PART_NODE, "callFrame", PART_CALL_FRAME},
+    {PART_NODE, "children", PART_CHILDREN, true},
+    {PART_SAMPLES, NULL, PART_SAMPLE},
+    {PART_FRAMES, NULL, PART_FRAME},
+    {PART_TOP, "traceEvents", PART_EVENTS, true},
+    {PART_TOP, "stackFrames", PART_FRAMES},
+    {PART_TOP, "samples", PART_SAMPLES, true},
+    {PART_TOP, "nodes", PART_NODES, true},
+    {PART_TOP, "timeDeltas", PART_STEPS, true},
+    {JSON_DOCUMENT, NULL, PART_TOP},
+    {JSON_DOCUMENT, NULL, PART_EVENTS, true},
+    {0},
+};
+
+// An event or a sample, until its end.
+struct item {
+    struct trace_sample sample;
+    int64_t duration_ns;
+    uint32_t name;
+    uint32_t id;
+    uint32_t argument; // args.name
+    char phase;
+    bool has_duration;
+    bool has_weight;
+    bool is_drawing; // one of the slices that our own export draws samples with
+};
+
+// The part of a V8 profile in one event. Whose it is may be said only after it.
+struct piece {
+    struct script_profile profile;
+    VECTOR(struct trace_frame) nodes;
+    u64_vector links; // a parent's place in `nodes`, and a child's id
+    bool has_begin;
+};
+
+struct parser {
+    struct trace *trace;
+    struct item item;
+    struct piece piece;
+    struct trace_frame frame;
+    struct map profile_places; // by pid and id; index + 1
+    uint64_t kept_items;
+    bool is_bare_array;
+    bool has_top;
+};
+
+static uint32_t intern(struct parser *parser, const char *text)
+{
+    return string_pool_intern(&parser->trace->strings, text);
+}
+
+// Some writers give every number a fraction.
+static uint32_t intern_id(struct parser *parser, const char *text)
+{
+    SCOPED(memory)
+    char *whole = string_copy_part(text, strlen(text) - (text_ends_with(text, ".0") ? 2 : 0));
+    return intern(parser, whole);
+}
+
+static struct error *parse_time(const char *text, int64_t *ns)
+{
+    char *end;
+    long double us = strtold(text, &end);
+    if (end == text || *end || !(fabsl(us) <= MAX_TIME_US))
+        return error_new("'%.40s' is not a time in microseconds", text);
+    *ns = llroundl(us * 1000);
+    return NULL;
+}
+
+static uint32_t parse_id(struct parser *parser, const char *text)
+{
+    char *end;
+    long long number = strtoll(text, &end, 10);
+    bool fits = end != text && (!*end || text_equals(end, ".0")) && number >= INT32_MIN &&
+                number <= UINT32_MAX;
+    return fits ? (uint32_t)number : FIRST_NAMED_ID + intern(parser, text);
+}
+
+static struct error *set_item(struct parser *parser, const char *key, const char *text)
+{
+    struct item *item = &parser->item;
+    struct trace_sample *sample = &item->sample;
+    if (text_equals(key, "ts"))
+        return parse_time(text, &sample->time_ns);
+    if (text_equals(key, "dur")) {
+        item->has_duration = true;
+        return parse_time(text, &item->duration_ns);
+    }
+    if (text_equals(key, "name")) {
+        item->name = intern(parser, text);
+    } else if (text_equals(key, "ph")) {
+        item->phase = *text;
+    } else if (text_equals(key, "pid")) {
+        sample->thread.pid = parse_id(parser, text);
+    } else if (text_equals(key, "tid")) {
+        sample->thread.tid = parse_id(parser, text);
+    } else if (text_equals(key, "cat")) {
+        item->is_drawing = text_starts_with(text, "sonde.") && !text_equals(text, "sonde.call");
+    } else if (text_equals(key, "id")) {
+        item->id = (uint32_t)strtoull(text, NULL, 0);
+    } else if (text_equals(key, "sf")) {
+        sample->frame = intern_id(parser, text);
+    } else if (text_equals(key, "comm")) {
+        sample->comm = intern(parser, text);
+    } else if (text_equals(key, "cpu")) {
+        sample->cpu = (uint32_t)strtoul(text, NULL, 10);
+    } else if (text_equals(key, "count")) {
+        sample->count = min_u64(strtoull(text, NULL, 10), BIT(48));
+    } else if (text_equals(key, "weight")) {
+        double weight = 0;
+        TRY(trace_number(text, &weight));
+        item->has_weight = true;
+        sample->weight = (uint64_t)fmin(fmax(weight, 0), (double)BIT(48));
+    }
+    return NULL;
+}
+
+static void set_frame(struct parser *parser, int part, const char *key, const char *text)
+{
+    struct trace_frame *frame = &parser->frame;
+    if (text_equals(key, "parent")) {
+        frame->parent =
+            part == PART_FRAME ? intern_id(parser, text) : (uint32_t)strtoul(text, NULL, 10);
+    } else if (part == PART_NODE && text_equals(key, "id")) {
+        frame->key = (uint32_t)strtoul(text, NULL, 10);
+    } else if (text_equals(key, part == PART_FRAME ? "name" : "functionName")) {
+        frame->function = intern(parser, text);
+    } else if (text_equals(key, "category")) {
+        frame->module = intern(parser, text);
+    } else if (text_equals(key, "url")) {
+        frame->file = frame->module = intern(parser, text);
+    } else if (text_equals(key, "lineNumber")) {
+        frame->line = (uint32_t)strtol(text, NULL, 10) + 1;
+    }
+}
+
+static struct error *on_value(void *context, int part, const char *key, const char *text)
+{
+    struct parser *parser = context;
+    struct piece *piece = &parser->piece;
+    if (part == PART_EVENT || part == PART_SAMPLE)
+        return set_item(parser, key, text);
+    if (part == PART_ARGUMENTS && text_equals(key, "name")) {
+        parser->item.argument = intern(parser, text);
+    } else if (part == PART_FRAME || part == PART_NODE || part == PART_CALL_FRAME) {
+        set_frame(parser, part, key, text);
+    } else if (part == PART_CHILDREN) {
+        vector_push(&piece->links,
+                    key_pair((uint32_t)piece->nodes.count, (uint32_t)strtoul(text, NULL, 10)));
+        return trace_check_count(piece->links.count);
+    } else if (part == PART_SAMPLES) {
+        vector_push(&piece->profile.nodes, (uint32_t)strtoul(text, NULL, 10));
+        return trace_check_count(++parser->kept_items / 2);
+    } else if (part == PART_STEPS) {
+        vector_push(&piece->profile.steps_ns, 0);
+        TRY(parse_time(text, &piece->profile.steps_ns.items[piece->profile.steps_ns.count - 1]));
+        return trace_check_count(++parser->kept_items / 2);
+    } else if (part != PART_ARGUMENTS && text_equals(key, "startTime")) {
+        // Events of other kinds have one too, in any form.
+        piece->has_begin = !error_discard(parse_time(text, &piece->profile.begin_ns));
+    }
+    return NULL;
+}
+
+static void add_piece(struct parser *parser, bool is_whole)
+{
+    struct trace *trace = parser->trace;
+    const struct piece *piece = &parser->piece;
+    struct trace_thread thread = parser->item.sample.thread;
+    uint64_t unlisted = 0;
+    uint64_t *place = is_whole ? &unlisted
+                               : &map_put(&parser->profile_places,
+                                          key_pair(thread.pid & INT32_MAX, parser->item.id))
+                                      ->number;
+    if (!*place) {
+        vector_push(&trace->profiles, (struct script_profile){thread, parser->item.sample.time_ns});
+        *place = trace->profiles.count;
+    }
+    struct script_profile *profile = &trace->profiles.items[*place - 1];
+    // Later pieces come from the profiler's own thread.
+    if (piece->has_begin) {
+        profile->thread = thread;
+        profile->begin_ns = piece->profile.begin_ns;
+    }
+    uint64_t base = key_pair((uint32_t)*place, 0);
+    VECTOR_EACH(node, &piece->profile.nodes)
+        vector_push(&profile->nodes, base | *node);
+    VECTOR_EACH(step, &piece->profile.steps_ns)
+        vector_push(&profile->steps_ns, *step);
+    VECTOR_EACH(link, &piece->links) {
+        if (*link >> 32 < piece->nodes.count)
+            map_put(&trace->parents, base | (uint32_t)*link)->number =
+                base | piece->nodes.items[*link >> 32].key;
+    }
+    VECTOR_EACH(node, &piece->nodes) {
+        node->key |= base;
+        node->parent |= node->parent ? base : 0;
+        vector_push(&trace->frames, *node);
+    }
+}
+
+static void forget_item(struct parser *parser)
+{
+    struct piece *piece = &parser->piece;
+    parser->item = (struct item){.sample.cpu = UNKNOWN_CPU};
+    piece->nodes.count = piece->links.count = 0;
+    piece->profile.nodes.count = piece->profile.steps_ns.count = 0;
+    piece->has_begin = false;
+}
+
+static struct error *add_sample(struct parser *parser)
+{
+    struct trace_sample sample = parser->item.sample;
+    sample.event = parser->item.name;
+    if (!parser->item.has_weight)
+        sample.weight = 1;
+    vector_push(&parser->trace->samples, sample);
+    return trace_check_count(parser->trace->samples.count);
+}
+
+static struct error *end_event(struct parser *parser)
+{
+    struct trace *trace = parser->trace;
+    const struct item *item = &parser->item;
+    struct trace_thread thread = item->sample.thread;
+    const char *name = string_pool_get(&trace->strings, item->name);
+    if (item->is_drawing)
+        return NULL;
+    if (item->phase == 'X' || item->phase == 'B' || item->phase == 'E') {
+        bool unfinished = item->phase == 'X' && (!item->has_duration || item->duration_ns < 0);
+        vector_push(&trace->slices,
+                    (struct slice){thread, item->sample.time_ns,
+                                   item->sample.time_ns +
+                                       (item->phase == 'X' && !unfinished ? item->duration_ns : 0),
+                                   item->name, (uint32_t)trace->slices.count, item->phase,
+                                   unfinished});
+        return trace_check_count(trace->slices.count);
+    }
+    if (item->phase == 'M' && text_equals(name, "thread_name")) {
+        map_put(&trace->thread_names, trace_thread_key(thread))->number = item->argument;
+        map_put(&trace->pids, thread.tid)->number = thread.pid;
+    } else if (item->phase == 'M' && text_equals(name, "process_name")) {
+        map_put(&trace->process_names, thread.pid)->number = item->argument;
+    } else if (text_list_contains("Profile,ProfileChunk,CpuProfile", name)) {
+        add_piece(parser, text_equals(name, "CpuProfile"));
+    } else if (item->phase == 'P' && item->sample.frame) {
+        return add_sample(parser);
+    } else {
+        trace->other_events += item->phase != 'M';
+    }
+    return NULL;
+}
+
+static struct error *on_begin(void *context, int part, const char *key)
+{
+    struct parser *parser = context;
+    parser->is_bare_array |= part == PART_EVENTS && !parser->has_top;
+    parser->has_top = true;
+    if (part == PART_EVENT || part == PART_SAMPLE)
+        forget_item(parser);
+    else if (part == PART_NODE || part == PART_FRAME)
+        parser->frame = (struct trace_frame){.key = intern_id(parser, key)};
+    return NULL;
+}
+
+static struct error *on_end(void *context, int part)
+{
+    struct parser *parser = context;
+    struct trace *trace = parser->trace;
+    if (part == PART_EVENT || part == PART_SAMPLE) {
+        TRY(part == PART_EVENT ? end_event(parser) : add_sample(parser));
+        forget_item(parser);
+    } else if (part == PART_NODE) {
+        vector_push(&parser->piece.nodes, parser->frame);
+    } else if (part == PART_FRAME) {
+        vector_push(&trace->frames, parser->frame);
+    } else if (part == PART_TOP && parser->piece.nodes.count) {
+        add_piece(parser, true);
+    }
+    return trace_check_count(trace->frames.count + parser->piece.nodes.count);
+}
+
+static void parser_cleanup(struct parser *parser)
+{
+    vector_free(&parser->piece.nodes);
+    vector_free(&parser->piece.links);
+    vector_free(&parser->piece.profile.nodes);
+    vector_free(&parser->piece.profile.steps_ns);
+    map_cleanup(&parser->profile_places);
+}
+
+static struct error *parse(struct trace *trace)
+{
+    SCOPED(parser) struct parser parser = {.trace = trace};
+    size_t open_depth = 0;
+    TRY(json_stream_read(trace->import->input,
+                         &(struct json_reader){routes, &parser, on_begin, on_value, on_end},
+                         &open_depth));
+    // The format lets a bare array go without its closing bracket.
+    if (open_depth > parser.is_bare_array)
+        import_cut_short(trace->import, "its JSON is not closed");
+    return NULL;
+}
+
+static struct error *chrome_run(struct import *import)
+{
+    return trace_import(import, parse);
+}
+
+static bool chrome_recognise(const struct input_head *head)
+{
+    const char *text = head->text + strspn(head->text, " \t");
+    if (*text == '[')
+        return strstr(text, "\"ph\"") && !strncmp(text + 1 + strspn(text + 1, " \t\r\n"), "{", 1);
+    return *text == '{' && (strstr(text, "\"traceEvents\"") || strstr(text, "\"stackFrames\"") ||
+                            strstr(text, "\"callFrame\"") || strstr(text, "\"DevTools\"") ||
+                            (strstr(text, "\"samples\"") && strstr(text, "\"sf\"")));
+}
+
+const struct importer importer_chrome = {"chrome", "Chrome trace JSON, or V8's .cpuprofile",
+                                         chrome_recognise, chrome_run};

@@ -1,0 +1,106 @@
+// What the calls agent and the recorder tell each other, on top of model/wire.h. They come from one
+// build, so this has no version.
+//
+// A call is known by its slot: the place on the stack that holds its return address.
+#pragma once
+
+#include "model/wire.h"
+
+enum {
+    MAX_CALL_SITES = 1 << 20,
+    MAX_CALL_DEPTH_LIMIT = 32, // up to this, the agent itself leaves out deeper calls
+    MAX_PATCHED_MODULES = 2048,
+    RETURN_STUB_COUNT = 1 << 16,
+    RETURN_STUB_BYTES = 32,
+    // In a stub, the stack pointer is at the slot only at its first byte and at this one.
+    RETURN_STUB_LAST = 19,
+    JUMP_BYTES = 5,
+    THUNK_ENTRY_BYTES = 32, // from where a function's jump lands to the end of its label
+    MAX_DISPLACED_BYTES = 19,
+    CALIBRATION_SITE = 0,
+    CALIBRATION_CALLS = 255,
+};
+
+enum call_setting {
+    CALL_SETTING_DEPTH,       // 0 for no limit
+    CALL_SETTING_SLOW_STAMPS, // a shorter call never comes with its stack
+};
+
+// Unless it says otherwise, a record's value is a slot divided by 8.
+enum call_tag {
+    TAG_ENTER = WIRE_FIRST_FREE_TAG, // words: site, and perhaps size
+    TAG_TAIL,         // the same, where the call has taken over the slot of an open one
+    TAG_HOOK_ENTER,   // the same, from -finstrument-functions
+    TAG_LEAVE,        // words: none, or pc, frame pointer and the stack above the slot
+    TAG_HOOK_LEAVE,   // value: site
+    TAG_LAND,         // the calls at this slot and below have been left
+    TAG_SWITCH,       // words: the slot of the context that the thread goes on with
+    TAG_SIGNAL_STACK, // words: start, size
+    TAG_MODULE,       // value: an index for call_mailbox.modules; words: bias, an address of code
+    TAG_APPLIED,      // value: a plan; words: 0 or an errno
+    TAG_MISMATCH,     // value: a site whose code was not as planned
+    TAG_NO_STUB,      // a call was left out for want of a return stub
+};
+
+// Sites other than functions are places where the C library changes stacks or looks at its caller.
+enum site_role {
+    ROLE_FUNCTION,
+    ROLE_LOADER, // the list of libraries has changed
+    ROLE_CATCH,  // an exception has landed in the caller
+    ROLE_LONG_JUMP,
+    ROLE_SWAP_CONTEXT,
+    ROLE_SET_CONTEXT,
+    ROLE_SIGNAL_STACK,
+    ROLE_REAL_RETURN, // it must see its real return address, as dlsym() must
+    ROLE_COUNT,
+};
+
+// In a plan's code, this lies just before the instructions that were moved from a function's start.
+struct site_label {
+    uint32_t site;
+    uint32_t every;
+    uint16_t role;
+    uint16_t size_argument; // from 1; 0 for none
+};
+
+struct plan_patch {
+    uint64_t address; // as linked
+    uint32_t target;  // in the plan's code: where to jump to, or for a hook, the end of its label
+    uint8_t length;   // of `expected`; 0 for a hook: a function of -finstrument-functions
+    uint8_t expected[MAX_DISPLACED_BYTES];
+};
+
+// Followed by its patches, its code, and its fixups, padded to a multiple of 8. The code starts
+// with room for the address of the entry hook. A fixup is the offset of a 32-bit distance to the
+// module, as it would be if the code and the module were both at address 0.
+struct plan_head {
+    uint32_t plan;
+    uint32_t module;
+    uint32_t patch_count;
+    uint32_t code_bytes; // a multiple of 8
+    uint32_t fixup_count;
+    uint32_t total_bytes;
+};
+
+struct patched_module {
+    uint64_t code; // 0 for none
+    uint64_t bias;
+    uint64_t plan;
+};
+
+#define MAX_PLAN_BYTES MIB(128)
+
+struct call_mailbox {
+    // Copies of the agent's own tables, with which the recorder unwinds stacks.
+    uint64_t stubs;
+    uint64_t stubs_used;
+    uint64_t returns[RETURN_STUB_COUNT];
+    uint64_t modules_used;
+    struct patched_module modules[MAX_PATCHED_MODULES];
+    uint64_t throws_with_nongnu; // its libunwind is the one that the loader finds first
+
+    uint8_t switched_off[MAX_CALL_SITES];
+    uint64_t is_refused;         // an answer to TAG_MODULE: the program must not be traced any more
+    _Atomic uint64_t plan_bytes; // the recorder appends an answer to each TAG_MODULE
+    uint8_t plans[MAX_PLAN_BYTES];
+};

@@ -1,0 +1,320 @@
+#include "page/tracks.h"
+
+#include "analysis/cpu/profile.h"
+#include "analysis/heap/profile.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "model/sample.h"
+#include "page/thread_states.h"
+#include "page/transactions.h"
+#include "state/transactions.h"
+#include "store/event_reader.h"
+
+static const struct {
+    const char *name;
+    size_t limit;
+} track_types[TRACK_COUNT] = {
+    [TRACK_SAMPLES] = {"samples", 1 << 20},
+    [TRACK_UNSAMPLED] = {"unsampled", 1 << 20},
+    [TRACK_WAITS] = {"waits", 1 << 18},
+    [TRACK_ALLOCATIONS] = {"allocations", 1 << 18},
+    [TRACK_CALLS] = {"calls", 1 << 19},
+    [TRACK_CPU_TIME] = {"cpu_time", 1 << 17},
+    [TRACK_THREAD_TIME] = {"thread_time", 1 << 18},
+    [TRACK_STATES] = {"states", 1 << 19},
+    [TRACK_SWITCHES] = {"switches", 1 << 19},
+    [TRACK_COUNTERS] = {"counters", 1 << 17},
+    [TRACK_LOSSES] = {"losses", 1 << 15},
+};
+
+uint64_t tracks_thread_key(const struct tracks *tracks, thread_id id)
+{
+    uint32_t tid = catalog_thread(tracks->context->catalog, id)->tid;
+    return tid ? key_pair(0, tid) : key_pair(1, id);
+}
+
+uint32_t tracks_thread(struct tracks *tracks, thread_id id)
+{
+    vector_extend(&tracks->place_of_id, (size_t)id + 1);
+    uint32_t *known = &tracks->place_of_id.items[id];
+    if (!*known && id) {
+        uint64_t *place = &map_put(&tracks->places, tracks_thread_key(tracks, id))->number;
+        if (!*place) {
+            *place = tracks->threads.count;
+            vector_push(&tracks->threads, (struct tracked_thread){id, THREAD_UNKNOWN});
+        }
+        *known = (uint32_t)*place;
+    }
+    tracks->threads.items[*known].id = id;
+    return *known;
+}
+
+uint64_t tracks_time(const struct tracks *tracks, uint64_t time_ns)
+{
+    return excess_u64(time_ns, tracks->context->begin_ns);
+}
+
+static void add(struct tracks *tracks, enum track_kind kind, const struct event *event,
+                struct series_row row)
+{
+    row.end_ns = tracks_time(tracks, event->time_ns);
+    row.thread = tracks_thread(tracks, event->thread);
+    page_series_add(&tracks->series[kind], row);
+}
+
+uint32_t tracks_label(struct tracks *tracks, uint64_t string)
+{
+    return string_pool_intern(&tracks->labels,
+                              catalog_string(tracks->context->catalog, (string_id)string));
+}
+
+// Without the allocator's own frames, as in the heap view.
+static uint32_t allocation_site(struct tracks *tracks, stack_id stack)
+{
+    vector_extend(&tracks->site_of_allocation, (size_t)stack + 1);
+    uint32_t *known = &tracks->site_of_allocation.items[stack];
+    if (*known)
+        return *known;
+    *known = page_stacks_node(&tracks->stacks, stack);
+    for (uint32_t id = *known; id && !tracks->context->options->heap.all_frames;) {
+        const struct page_node *node = pool_get(&tracks->stacks.nodes, id);
+        const struct page_site *site = pool_get(&tracks->stacks.sites, node->site);
+        const struct function *function =
+            function_table_get(tracks->context->functions, site->function);
+        if (site->function && !heap_is_allocator(function) &&
+            (function->kind != STEP_MARKER || node->site == tracks->stacks.thinned_site))
+            return *known = id;
+        id = node->parent;
+    }
+    return *known;
+}
+
+// Carries the fraction on, so that the sum is right.
+static uint64_t take_whole(double *unrounded, double more)
+{
+    double whole = fmin(round(*unrounded + more), 0x1p53);
+    *unrounded += more - whole;
+    return whole > 0 ? (uint64_t)whole : 0;
+}
+
+static void add_allocation(struct tracks *tracks, const struct event *event)
+{
+    uint64_t size_bytes = event->heap_alloc->size_bytes;
+    struct series_row row = {.key = allocation_site(tracks, (stack_id)event->heap_alloc->stack),
+                             .count = 1,
+                             .amount = size_bytes};
+    if (tracks->heap_interval_bytes) {
+        double blocks = heap_sample_weight(size_bytes, tracks->heap_interval_bytes);
+        row.count = take_whole(&tracks->unrounded_blocks, blocks);
+        row.amount = take_whole(&tracks->unrounded_bytes, blocks * (double)size_bytes);
+    }
+    add(tracks, TRACK_ALLOCATIONS, event, row);
+}
+
+static void add_call(struct tracks *tracks, const struct event *event)
+{
+    struct finished_call call = call_reader_take(&tracks->calls, event);
+    add(tracks, TRACK_CALLS, event,
+        (struct series_row){.span_ns = call.duration_ns,
+                            .key = page_stacks_node(&tracks->stacks, call.stack),
+                            .count = 1,
+                            .amount = call.self_ns});
+}
+
+static void add_counters(struct tracks *tracks, const struct event *event)
+{
+    if (event->kind == EVENT_CPU_COUNTER) {
+        const struct cpu_counter_event *counter = event->cpu_counter;
+        SCOPED(memory)
+        char *name = string_format(
+            "%s on CPU %u", catalog_string(tracks->context->catalog, (string_id)counter->counter),
+            (unsigned)counter->cpu);
+        page_series_add(&tracks->series[TRACK_COUNTERS],
+                        (struct series_row){tracks_time(tracks, event->time_ns), counter->span_ns,
+                                            0, string_pool_intern(&tracks->labels, name), 0,
+                                            counter->count});
+        return;
+    }
+    for (size_t i = 0; i < min_u64(tracks->probe_counters.count, MAX_PROBE_COUNTERS); i++) {
+        if (event->probe_detail->known & BIT(i) && event->probe_detail->counters[i])
+            add(tracks, TRACK_COUNTERS, event,
+                (struct series_row){.key = tracks->probe_counters.items[i],
+                                    .amount = event->probe_detail->counters[i]});
+    }
+}
+
+static void add_event(struct tracks *tracks, const struct event *event)
+{
+    const struct filter *filter = tracks->context->filter;
+    if (event->kind == EVENT_SAMPLE && event->sample->event == tracks->cpu->event_id)
+        add(tracks, TRACK_SAMPLES, event,
+            (struct series_row){
+                .key = page_stacks_node(&tracks->stacks, (stack_id)event->sample->stack),
+                .count = sample_count(event->sample),
+                .amount = event->sample->weight});
+    else if (event->kind == EVENT_WAIT)
+        tracks_add_span(tracks, TRACK_WAITS, event, event->wait->span_ns,
+                        page_stacks_node(&tracks->stacks, (stack_id)event->wait->stack),
+                        event->wait->span_ns);
+    else if (event->kind == EVENT_HEAP_ALLOC && event->time_ns >= filter->begin_ns)
+        add_allocation(tracks, event);
+    else if (event->kind == EVENT_CALL)
+        add_call(tracks, event);
+    else if (event->kind == EVENT_CPU_COUNTER || event->kind == EVENT_PROBE_DETAIL)
+        add_counters(tracks, event);
+    else if (event->kind == EVENT_LOSS)
+        add(tracks, TRACK_LOSSES, event,
+            (struct series_row){.span_ns = event->loss->span_ns,
+                                .key = tracks_label(tracks, event->loss->what),
+                                .count = event->loss->count});
+    thread_states_add(tracks, event);
+    page_transactions_take(tracks->transactions, event);
+}
+
+static void add_unsampled(struct tracks *tracks)
+{
+    for (thread_id id = 0; id < tracks->cpu->threads.count; id++) {
+        for (enum gap_kind kind = 0; kind < GAP_KINDS; kind++) {
+            uint64_t gap_ns = tracks->cpu->threads.items[id].gap_ns[kind];
+            if (gap_ns)
+                page_series_add(&tracks->series[TRACK_UNSAMPLED],
+                                (struct series_row){
+                                    .thread = tracks->place_of_id.items[id],
+                                    .key = page_stacks_marker(&tracks->stacks, gap_name(kind),
+                                                              kind == GAP_KERNEL ? "[kernel]" : ""),
+                                    .amount = gap_ns});
+        }
+    }
+}
+
+static void tracks_init(struct tracks *tracks, const struct analysis_context *context)
+{
+    *tracks = (struct tracks){
+        .context = context,
+        .cpu = analysis_cpu.create(context),
+        .calls.catalog = context->catalog,
+        .heap_interval_bytes = info_number(context->info, "heap.interval_bytes", 0),
+    };
+    page_stacks_init(&tracks->stacks, context);
+    tracks->transactions = page_transactions_create(tracks);
+    vector_extend(&tracks->threads, 1);
+    for (enum track_kind kind = 0; kind < TRACK_COUNT; kind++)
+        tracks->series[kind].limit = track_types[kind].limit;
+    SCOPED(memory) char *names = string_copy(info_get(context->info, "probes.counters") ?: "");
+    for (char *rest = names, *name; (name = strsep(&rest, ",")) && *name;)
+        vector_push(&tracks->probe_counters, string_pool_intern(&tracks->labels, name));
+}
+
+static void tracks_cleanup(struct tracks *tracks)
+{
+    analysis_cpu.destroy(tracks->cpu);
+    page_transactions_destroy(tracks->transactions);
+    page_stacks_cleanup(&tracks->stacks);
+    for (enum track_kind kind = 0; kind < TRACK_COUNT; kind++)
+        page_series_cleanup(&tracks->series[kind]);
+    vector_free(&tracks->threads);
+    vector_free(&tracks->place_of_id);
+    vector_free(&tracks->site_of_allocation);
+    vector_free(&tracks->probe_counters);
+    map_cleanup(&tracks->places);
+    string_pool_cleanup(&tracks->labels);
+    call_reader_cleanup(&tracks->calls);
+}
+
+static struct error *read_events(struct tracks *tracks, struct recording *recording,
+                                 struct filter *filter)
+{
+    struct event_query query = EVERY_EVENT;
+    query.begin_ns = filter->begin_ns;
+    query.kinds = analysis_cpu.needs | THREAD_STATE_EVENTS | BIT(EVENT_WAIT) | BIT(EVENT_CALL) |
+                  BIT(EVENT_HEAP_ALLOC) | BIT(EVENT_CPU_COUNTER);
+    query.kinds |= TXN_EVENTS;
+    SCOPED(event_reader) struct event_reader *reader = NULL;
+    TRY(event_reader_open(recording, query, &reader));
+    for (struct event_batch events; (events = event_reader_next(reader)).count;) {
+        events = filter_apply(filter, events);
+        analysis_cpu.consume(tracks->cpu, events);
+        for (size_t i = 0; i < events.count; i++)
+            add_event(tracks, &events.items[i]);
+    }
+    thread_states_finish(tracks);
+    vector_extend(&tracks->place_of_id, tracks->cpu->threads.count);
+    cpu_profile_find_gaps(tracks->cpu);
+    add_unsampled(tracks);
+    return NULL;
+}
+
+static void write_names(const struct tracks *tracks, struct json *index)
+{
+    const struct analysis_context *context = tracks->context;
+    json_begin_array(index, "threads");
+    VECTOR_EACH(tracked, &tracks->threads) {
+        const struct thread *thread = catalog_thread(context->catalog, tracked->id);
+        json_begin_object(index, NULL);
+        json_number_member(index, "pid", thread->pid);
+        json_number_member(index, "tid", thread->tid);
+        json_text_member(index, "comm", catalog_string(context->catalog, thread->comm));
+        json_end_object(index);
+    }
+    json_end_array(index);
+    json_begin_array(index, "labels");
+    for (uint32_t id = 0; id < string_pool_count(&tracks->labels); id++)
+        json_text(index, string_pool_get(&tracks->labels, id));
+    json_end_array(index);
+    json_begin_array(index, "facts");
+    VECTOR_EACH(entry, &context->info->entries) {
+        json_begin_array(index, NULL);
+        json_text_member(index, entry->key, entry->value);
+        json_end_array(index);
+    }
+    json_end_array(index);
+}
+
+static void write_tracks(const struct tracks *tracks, struct document *document,
+                         u64_vector *transaction_ids)
+{
+    const struct analysis_context *context = tracks->context;
+    struct json *index = &document->index;
+    json_begin_object(index, "recording");
+    json_number_member(index, "begin_ns", tracks_time(tracks, context->filter->begin_ns));
+    json_number_member(index, "end_ns",
+                       tracks_time(tracks, min_u64(context->end_ns, context->filter->end_ns)));
+    json_text_member(index, "event", tracks->cpu->event ?: "");
+    json_number_member(index, "event_is_clock", tracks->cpu->is_clock);
+    json_number_member(index, "filters_stacks", context->filter->tests_stacks);
+    page_transactions_write(tracks->transactions, document, transaction_ids);
+    write_names(tracks, index);
+    json_begin_object(index, "series");
+    for (enum track_kind kind = 0; kind < TRACK_COUNT; kind++)
+        page_series_write(&tracks->series[kind], document, track_types[kind].name);
+    json_end_object(index);
+    page_stacks_write(&tracks->stacks, document);
+    json_end_object(index);
+}
+
+struct error *tracks_write(struct recording *recording, const struct report_request *request,
+                           struct document *document, u64_vector *transaction_ids)
+{
+    const struct catalog *catalog = recording_catalog(recording);
+    SCOPED(function_table) struct function_table *functions = function_table_create(catalog);
+    SCOPED(filter) struct filter filter;
+    filter_init(&filter, &request->filter, catalog, functions, recording_begin_ns(recording));
+    struct quality quality = UNKNOWN_QUALITY;
+    const struct analysis_context context = {
+        .catalog = catalog,
+        .info = recording_info(recording),
+        .options = &request->options,
+        .filter = &filter,
+        .functions = functions,
+        .quality = &quality,
+        .begin_ns = recording_begin_ns(recording),
+        .end_ns = recording_end_ns(recording),
+    };
+    SCOPED(tracks) struct tracks tracks;
+    tracks_init(&tracks, &context);
+    struct error *error = read_events(&tracks, recording, &filter);
+    if (!error)
+        write_tracks(&tracks, document, transaction_ids);
+    string_list_cleanup(&quality.notes);
+    return error;
+}

@@ -1,0 +1,283 @@
+#include "pipeline/pointers.h"
+
+#include "base/clock.h"
+#include "base/ranks.h"
+#include "base/text.h"
+
+// Anything less is not worth a line.
+#define LEAST_RATIO 0.02
+#define LEAST_DELAY_NS MILLISECONDS(1)
+#define LEAST_LEAK_BYTES MIB(1)
+enum {
+    LEAST_FOR_TAIL = 200,
+    LEAST_REPEATS = 1000
+};
+
+// Takes the rows of one table.
+struct reader {
+    struct table_sink sink;
+    const struct rule *rule;
+    const struct column *columns;
+    const struct cell *cells;
+    double elapsed_ns;
+    struct pointer best;
+    double best_rank;
+    double sums[4];
+};
+
+struct rule {
+    const char *view;
+    const char *table;
+    bool (*take)(struct reader *reader); // false once it has seen enough
+    void (*finish)(struct reader *reader);
+};
+
+static int column_of(const struct reader *reader, const char *name)
+{
+    for (int i = 0; reader->columns[i].name; i++) {
+        if (text_equals(reader->columns[i].name, name))
+            return reader->cells[i].known ? i : -1;
+    }
+    return -1;
+}
+
+// 0 if it is not known.
+static double number(const struct reader *reader, const char *name)
+{
+    int column = column_of(reader, name);
+    return column < 0 ? 0 : cell_value(&reader->columns[column], reader->cells[column]);
+}
+
+static const char *text(const struct reader *reader, const char *name)
+{
+    int column = column_of(reader, name);
+    return column < 0 ? "" : reader->cells[column].text;
+}
+
+#define DURATION(ns) duration_text((uint64_t)fmin(ns, 0x1p63)).text
+#define PERCENT(ratio) percent_text(ratio).text
+
+struct offer {
+    double ratio;
+    const char *command; // what follows "sonde report"
+    const char *word;    // which ends the command, or NULL
+    double rank;         // among the offers of one table; 0 means the ratio
+};
+
+static void offer(struct reader *reader, struct offer offered, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+static void offer(struct reader *reader, struct offer offered, const char *format, ...)
+{
+    double rank = offered.rank > 0 ? offered.rank : offered.ratio;
+    if (!(offered.ratio >= LEAST_RATIO) || rank <= reader->best_rank)
+        return;
+    free(reader->best.finding);
+    free(reader->best.command);
+    struct buffer command = {0};
+    buffer_format(&command, "sonde report %s%s", offered.command, offered.word ? " " : "");
+    if (offered.word)
+        text_append_shell_word(&command, offered.word);
+    va_list arguments;
+    va_start(arguments, format);
+    reader->best = (struct pointer){fmin(offered.ratio, 1), reader->rule->view,
+                                    string_format_list(format, arguments), buffer_text(&command)};
+    va_end(arguments);
+    reader->best_rank = rank;
+}
+
+static bool take_function(struct reader *reader)
+{
+    double ratio = number(reader, "self_ratio");
+    const char *function = text(reader, "function");
+    offer(reader, (struct offer){ratio, "cpu --table callers --focus", function},
+          "%s of the samples are in %s itself.", PERCENT(ratio), function);
+    return false;
+}
+
+static bool take_thread(struct reader *reader)
+{
+    reader->sums[0] += number(reader, "running_ns");
+    reader->sums[1] += number(reader, "runnable_ns");
+    reader->sums[2] += number(reader, "throttled_ns");
+    reader->sums[3] = fmax(reader->sums[3], number(reader, "total_ns"));
+    return true;
+}
+
+static void finish_threads(struct reader *reader)
+{
+    double wanted_ns = reader->sums[0] + reader->sums[1];
+    double waited = reader->sums[1] / wanted_ns;
+    double idle = 1 - wanted_ns / reader->sums[3];
+    if (reader->sums[1] >= (double)LEAST_DELAY_NS)
+        offer(reader, (struct offer){waited, "wall"},
+              "Threads went without a CPU for %s of the time that they wanted one%s.",
+              PERCENT(waited),
+              reader->sums[2] > reader->sums[1] / 2 ? ", mostly by a CPU quota" : "");
+    // A server waits for work, so this yields to a finding about its requests.
+    if (idle > 0.5)
+        offer(reader, (struct offer){idle / 2, "wall --table functions"},
+              "For at least %s of the time, every thread was blocked.", PERCENT(idle));
+}
+
+static bool take_route(struct reader *reader)
+{
+    double max_ns = number(reader, "max_ns");
+    double median_ns = number(reader, "p50_ns");
+    bool has_tail = number(reader, "count") >= LEAST_FOR_TAIL;
+    if (max_ns >= 2 * median_ns && median_ns > 0)
+        offer(reader,
+              (struct offer){1 - median_ns / max_ns, has_tail ? "explain --tail 99" : "explain",
+                             .rank = max_ns - median_ns},
+              "A transaction took %s, where the median of its route is %s.", DURATION(max_ns),
+              DURATION(median_ns));
+    return true;
+}
+
+static bool take_call(struct reader *reader)
+{
+    double max_ns = number(reader, "max_ns");
+    double median_ns = number(reader, "p50_ns");
+    const char *function = text(reader, "function");
+    if (max_ns >= 2 * median_ns && max_ns - median_ns >= (double)LEAST_DELAY_NS)
+        offer(
+            reader,
+            (struct offer){1 - median_ns / max_ns, "explain --call", function, max_ns - median_ns},
+            "A call of %s took %s, where the median is %s.", function, DURATION(max_ns),
+            DURATION(median_ns));
+    double ratio = number(reader, "self_ns") / reader->elapsed_ns;
+    offer(reader, (struct offer){ratio, "calls"}, "Calls of %s took %s, less their traced callees.",
+          function, DURATION(number(reader, "self_ns")));
+    return true;
+}
+
+static bool take_heap(struct reader *reader)
+{
+    double leaked = number(reader, "leaked_bytes");
+    double allocations = number(reader, "allocations");
+    double temporary = number(reader, "temporary_allocations") / allocations;
+    if (leaked >= LEAST_LEAK_BYTES)
+        offer(reader, (struct offer){leaked / number(reader, "peak_bytes"), "heap --weight leaked"},
+              "%s were still allocated at the end, of a peak of %s.",
+              size_text((uint64_t)fmin(leaked, 0x1p63)).text,
+              size_text((uint64_t)fmin(number(reader, "peak_bytes"), 0x1p63)).text);
+    // At about 50 ns for each, they matter only where there are many.
+    double cost = number(reader, "temporary_allocations") * 50 / reader->elapsed_ns;
+    offer(reader, (struct offer){fmin(cost, temporary), "heap --weight temporary"},
+          "%s of %s allocations were freed at once.", PERCENT(temporary),
+          count_text((uint64_t)fmin(allocations, 0x1p63)).text);
+    return false;
+}
+
+static bool take_wake_ups(struct reader *reader)
+{
+    offer(reader, (struct offer){number(reader, "total_ns") / reader->elapsed_ns, "sched"},
+          "Woken threads waited %s in all for a CPU, and up to %s at once.",
+          DURATION(number(reader, "total_ns")), DURATION(number(reader, "max_ns")));
+    return false;
+}
+
+static bool take_syscall(struct reader *reader)
+{
+    double errors = number(reader, "errors");
+    double ratio = errors / number(reader, "count");
+    // One that waits and times out has not failed.
+    if (errors >= LEAST_REPEATS && number(reader, "p50_ns") < (double)MICROSECONDS(100))
+        offer(reader, (struct offer){ratio, "syscalls", .rank = errors},
+              "%s of the %s calls of %s failed.", PERCENT(ratio),
+              count_text((uint64_t)fmin(number(reader, "count"), 0x1p63)).text,
+              text(reader, "syscall"));
+    return true;
+}
+
+static bool take_file(struct reader *reader)
+{
+    double total_ns = number(reader, "total_ns");
+    const char *path = text(reader, "path");
+    if (*path == '/' && !text_starts_with(path, "/dev/"))
+        offer(reader, (struct offer){total_ns / reader->elapsed_ns, "io"}, "I/O on %s took %s.",
+              path, DURATION(total_ns));
+    return true;
+}
+
+static const struct rule rules[] = {
+    {"cpu", "functions", take_function}, {"wall", "threads", take_thread, finish_threads},
+    {"txn", "routes", take_route},       {"calls", "functions", take_call},
+    {"heap", "totals", take_heap},       {"sched", "total", take_wake_ups},
+    {"syscalls", "calls", take_syscall}, {"io", "files", take_file},
+};
+
+static void begin_reading(struct table_sink *sink, const struct table *table)
+{
+    ((struct reader *)sink)->columns = table->columns;
+}
+
+static bool read_row(struct table_sink *sink, const struct cell *cells)
+{
+    struct reader *reader = (struct reader *)sink;
+    reader->cells = cells;
+    return reader->rule->take(reader);
+}
+
+static int compare_largest_first(const void *left, const void *right)
+{
+    return compare_leading_real(right, left);
+}
+
+pointer_list pointers_find(const part_list *parts, const struct analysis_context *context)
+{
+    pointer_list pointers = {0};
+    VECTOR_EACH(part, parts) {
+        if (part->analysis == &analysis_hang)
+            return pointers;
+    }
+    uint64_t elapsed_ns = excess_u64(min_u64(context->end_ns, context->filter->end_ns),
+                                     max_u64(context->begin_ns, context->filter->begin_ns));
+    VECTOR_EACH(part, parts) {
+        for (const struct rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
+            if (!text_equals(rule->view, part->analysis->view) ||
+                !text_equals(rule->table, part->maker->table.name))
+                continue;
+            struct reader reader = {{.begin = begin_reading, .row = read_row},
+                                    rule,
+                                    .elapsed_ns = (double)max_u64(elapsed_ns, 1)};
+            part_write(part, &reader.sink);
+            if (rule->finish)
+                rule->finish(&reader);
+            if (reader.best.finding)
+                vector_push(&pointers, reader.best);
+        }
+    }
+    vector_sort(&pointers, compare_largest_first);
+    return pointers;
+}
+
+void pointers_write(const pointer_list *pointers, size_t limit, struct table_sink *sink)
+{
+    static const struct column columns[] = {
+        {"view", COLUMN_TEXT, COLUMN_KEY},
+        {"share_ratio", COLUMN_RATIO, COLUMN_DETAIL},
+        {"finding", COLUMN_TEXT},
+        {"command", COLUMN_TEXT},
+        {"text", COLUMN_TEXT, COLUMN_LABEL},
+        {0},
+    };
+    static const struct table table = {POINTERS_TABLE, "Largest findings", columns, TABLE_PROSE};
+    sink->begin(sink, &table);
+    for (size_t i = 0; i < pointers->count && i < limit; i++) {
+        const struct pointer *pointer = &pointers->items[i];
+        SCOPED(memory) char *line = string_format("%s See: %s", pointer->finding, pointer->command);
+        if (!SINK_ROW(sink, cell_text(pointer->view), cell_real(pointer->ratio),
+                      cell_text(pointer->finding), cell_text(pointer->command), cell_text(line)))
+            break;
+    }
+    table_sink_end(sink);
+}
+
+void pointer_list_cleanup(pointer_list *pointers)
+{
+    VECTOR_EACH(pointer, pointers) {
+        free(pointer->finding);
+        free(pointer->command);
+    }
+    vector_free(pointers);
+}

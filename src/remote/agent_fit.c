@@ -1,0 +1,66 @@
+#include "remote/agent_fit.h"
+
+#include <limits.h>
+
+#include "base/child.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "elf/binary.h"
+
+// For a script, its interpreter.
+static struct binary *open_program(const char *command)
+{
+    SCOPED(memory) char *path = program_find(command);
+    SCOPED(fd) int fd = path ? file_open_regular(path) : -1;
+    char line[256] = "";
+    if (fd < 0 || read(fd, line, sizeof line - 1) < 0)
+        return NULL;
+    char *interpreter = line + 2 + strspn(line + 2, " \t");
+    interpreter[strcspn(interpreter, " \t\n")] = 0;
+    struct binary *program = NULL;
+    error_destroy(binary_open_path(text_starts_with(line, "#!") ? interpreter : path, &program));
+    return program;
+}
+
+static char *linker_of(const struct binary *program)
+{
+    SCOPED(elf) Elf *elf = binary_begin_elf(program);
+    GElf_Phdr segment;
+    for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
+        char path[PATH_MAX] = "";
+        if (segment.p_type == PT_INTERP &&
+            !error_discard(fd_read_at(program->fd, path, min_u64(segment.p_filesz, sizeof path - 1),
+                                      segment.p_offset)))
+            return string_copy(path);
+    }
+    return NULL;
+}
+
+struct error *agent_check_fit(const char *agent_path, const char *command)
+{
+    SCOPED(binary) struct binary *program = open_program(command);
+    SCOPED(memory) char *linker = program ? linker_of(program) : NULL;
+    SCOPED(binary) struct binary *agent = NULL;
+    if (!linker)
+        return NULL;
+    TRY(binary_open_path(agent_path, &agent));
+    if (program->machine != agent->machine || !program->is_64_bit)
+        return error_new("%s is for another kind of CPU than the agent", program->path);
+    if (!text_starts_with(path_base(linker), "ld-linux"))
+        return error_new("the agent is for glibc, and %s uses %s", program->path, linker);
+
+    // Of a missing version, glibc only complains.
+    const char *const question[] = {"sh",   "-c",       "\"$0\" --list \"$1\" 2>&1",
+                                    linker, agent_path, NULL};
+    SCOPED(buffer) struct buffer answer = {0};
+    bool failed = error_discard(child_output(question, KIB(64), &answer));
+    if (!failed && !strstr(buffer_text(&answer), "not found"))
+        return NULL;
+    const char *version = strstr(buffer_text(&answer), "GLIBC_");
+    if (!version)
+        return error_new("%s cannot load the agent", linker);
+    return error_new(
+        "the agent needs %.*s, and the target's glibc is older; build sonde on a system "
+        "as old as the target",
+        (int)strcspn(version, "' \n"), version);
+}

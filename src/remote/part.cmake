@@ -1,0 +1,48 @@
+# sonde-recorder: the objects of sonde that capture needs, linked statically, for --on to send.
+set(recorder_sources ${CMAKE_CURRENT_SOURCE_DIR}/cli/recorder)
+get_target_property(core_sources sonde-core SOURCES)
+list(FILTER core_sources EXCLUDE REGEX "/cli/recorder/")
+set_target_properties(sonde-core PROPERTIES SOURCES "${core_sources}")
+file(GLOB recorder_sources CONFIGURE_DEPENDS ${recorder_sources}/*.c)
+
+option(SONDE_WITH_RECORDER "The static recorder that --on sends; needs static libraries" ${SONDE_WITH_ALL})
+if(SONDE_SANITIZERS OR NOT SONDE_WITH_RECORDER)
+    # A sanitized program cannot be static, but the linters still see these files.
+    add_library(sonde-recorder OBJECT ${recorder_sources})
+    target_include_directories(sonde-recorder PRIVATE .)
+    return()
+endif()
+
+# Zydis has no static library, so its users give way to their stand-ins.
+if(SONDE_WITH_ZYDIS)
+    list(APPEND recorder_sources unwind/infer_none.c ${stand_ins_for_zydis})
+endif()
+add_library(sonde-commands STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:sonde>)
+set_target_properties(sonde-commands PROPERTIES LINKER_LANGUAGE C ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_executable(sonde-recorder ${recorder_sources})
+target_include_directories(sonde-recorder PRIVATE .)
+target_compile_definitions(sonde-recorder PRIVATE $<TARGET_PROPERTY:sonde-core,INTERFACE_COMPILE_DEFINITIONS>)
+add_dependencies(sonde-recorder sonde-core)
+set_target_properties(sonde-recorder PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/sonde
+                      LINK_DEPENDS $<TARGET_FILE:sonde-core>)
+target_link_options(sonde-recorder PRIVATE -static -s -Wl,--gc-sections,--wrap=dlopen)
+target_link_libraries(sonde-recorder PRIVATE sonde-commands -Wl,--start-group $<TARGET_FILE:sonde-core>)
+set(recorder_libraries dw elf iberty zstd z bz2 deflate lzma xxhash yajl_s)
+if(SONDE_WITH_BPF)
+    list(APPEND recorder_libraries bpf)
+endif()
+if(SONDE_WITH_PFM)
+    list(APPEND recorder_libraries pfm)
+endif()
+foreach(library ${recorder_libraries})
+    find_library(static_${library} lib${library}.a)
+    if(NOT static_${library})
+        message(FATAL_ERROR "lib${library}.a is missing: build with ./dev (or set SONDE_WITH_RECORDER=OFF)")
+    endif()
+    target_link_libraries(sonde-recorder PRIVATE ${static_${library}})
+endforeach()
+target_link_libraries(sonde-recorder PRIVATE -Wl,--end-group m)
+
+install(TARGETS sonde-recorder DESTINATION lib/sonde)
+# What `./dev build --arch` has put beside it.
+install(DIRECTORY ${CMAKE_BINARY_DIR}/lib/sonde/aarch64 DESTINATION lib/sonde USE_SOURCE_PERMISSIONS OPTIONAL)

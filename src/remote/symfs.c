@@ -1,0 +1,229 @@
+#include "remote/symfs.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "elf/archive.h"
+#include "elf/file_cache.h"
+#include "elf/file_copy.h"
+#include "remote/client.h"
+#include "store/event_reader.h"
+#include "symbols/kernel_file.h"
+#include "symbols/module_files.h"
+
+struct symfs {
+    const struct symfs_request *request;
+    const struct catalog *catalog;
+    const struct info *info;
+    u64_vector modules; // those with frames
+    bool has_kernel_frames;
+    struct debug_search search;
+    char *pulled_kernel; // its name in the cache, or NULL
+    string_list written;
+};
+
+static void symfs_cleanup(struct symfs *symfs)
+{
+    vector_free(&symfs->modules);
+    string_list_cleanup(&symfs->search.notes);
+    string_list_cleanup(&symfs->written);
+    free(symfs->pulled_kernel);
+}
+
+static const char *path_of(const struct symfs *symfs, uint64_t module)
+{
+    return catalog_string(symfs->catalog, catalog_module(symfs->catalog, (module_id)module)->path);
+}
+
+static const char *identity_of(const struct symfs *symfs, uint64_t module)
+{
+    return catalog_string(symfs->catalog,
+                          catalog_module(symfs->catalog, (module_id)module)->identity);
+}
+
+static struct error *list_modules(struct symfs *symfs, struct recording *recording)
+{
+    SCOPED(event_reader) struct event_reader *reader = NULL;
+    TRY(event_reader_open(recording, EVERY_EVENT, &reader));
+    while (event_reader_next(reader).count)
+        continue;
+    SCOPED(map) struct map seen = {0};
+    for (frame_id id = 1; id < symfs->catalog->frames.count; id++) {
+        const struct frame *frame = catalog_frame(symfs->catalog, id);
+        symfs->has_kernel_frames |= frame->kind == FRAME_KERNEL;
+        if (frame->kind == FRAME_NATIVE && frame->module &&
+            !map_put(&seen, frame->module)->number++)
+            vector_push(&symfs->modules, frame->module);
+    }
+    return NULL;
+}
+
+struct error *symfs_offer(char *const *words, struct forwarder *forwarder)
+{
+    for (; words[0] && words[1]; words += 2) {
+        SCOPED(binary) struct binary *binary = NULL;
+        if (text_equals(words[0], OFFERED_KERNEL)) {
+            if (kernel_symbols_are_visible())
+                forwarder->offer_kernel(forwarder);
+        } else if (!error_discard(text_equals(words[0], "[vdso]")
+                                      ? binary_open_vdso(&binary)
+                                      : archive_open_path(words[0], &binary)) &&
+                   text_equals(binary->identity, words[1])) {
+            forwarder->offer(forwarder, binary);
+        }
+    }
+    return forwarder->finish(forwarder, &(uint64_t){0});
+}
+
+// What is pulled lands in the cache, by way of a recording that holds only facts.
+static struct error *pull_missing(struct symfs *symfs)
+{
+    SCOPED(vector) text_vector words = {0};
+    vector_push(&words, SYMFS_OFFER_COMMAND);
+    VECTOR_EACH(module, &symfs->modules) {
+        vector_push(&words, path_of(symfs, *module));
+        vector_push(&words, identity_of(symfs, *module));
+    }
+    if (symfs->has_kernel_frames) {
+        vector_push(&words, OFFERED_KERNEL);
+        vector_push(&words, "");
+    }
+    vector_push(&words, NULL);
+    SCOPED(fd) int fd = memfd_create("sonde-facts", MFD_CLOEXEC);
+    if (fd < 0)
+        return error_from_errno("memfd_create");
+    const struct symfs_request *request = symfs->request;
+    const struct remote_request client = {
+        request->target,
+        (char *const *)words.items,
+        false,
+        {{"the facts", .fd = fd}, request->symbol_directories, request->warn, request->inform}};
+    TRY(remote_client_run(&client, &(int){0}));
+    SCOPED(recording) struct recording *facts = NULL;
+    TRY(recording_open(fd_move(&fd), &facts));
+    const char *name = info_get(recording_info(facts), INFO_KERNEL_FILE);
+    symfs->pulled_kernel = name ? string_copy(name) : NULL;
+    return NULL;
+}
+
+// Under a temporary name first, since the folder may be where `from` was found.
+static struct error *place(const struct symfs *symfs, const char *path, int from, uint64_t size,
+                           mode_t mode)
+{
+    SCOPED(memory)
+    char *whole = string_format("%s%s%s", symfs->request->folder, path[0] == '/' ? "" : "/", path);
+    SCOPED(memory) char *temporary = string_format("%s.XXXXXX", whole);
+    TRY(path_make_parents(whole, 0777));
+    SCOPED(fd) int fd = mkostemp(temporary, O_CLOEXEC);
+    if (fd < 0)
+        return error_from_errno("%s", whole);
+    struct error *error = fd_copy_part(from, 0, size, fd);
+    if (!error && (fchmod(fd, mode) < 0 || rename(temporary, whole) < 0))
+        error = error_from_errno("rename");
+    if (error)
+        unlink(temporary);
+    TRY_IN(error, "%s", whole);
+    return NULL;
+}
+
+static struct error *place_by_identity(const struct symfs *symfs, const char *format,
+                                       const struct binary *binary)
+{
+    SCOPED(memory) char *path = string_format(format, binary->identity, binary->identity + 2);
+    return place(symfs, path, binary->fd, binary->file_bytes, 0644);
+}
+
+static struct error *place_binary(struct symfs *symfs, struct binary *binary)
+{
+    // A path in a recording must not lead out of the folder, and two files may have had one path.
+    SCOPED(memory) char *delimited = string_format("/%s/", binary->path);
+    size_t known = symfs->written.count;
+    string_list_add_once(&symfs->written, string_copy(binary->path));
+    if (symfs->written.count > known && !strstr(delimited, "/../"))
+        TRY(place(symfs, binary->path, binary->fd, binary->file_bytes, 0644));
+    else
+        TRY(place_by_identity(symfs, ".build-id/%.2s/%s", binary));
+    if (text_equals(binary->path, "[vdso]")) // where perf looks for it
+        TRY(place_by_identity(symfs, ".debug/.build-id/%.2s/%s/vdso", binary));
+
+    SCOPED(elf) Elf *elf = binary_begin_elf(binary);
+    bool needs_more = binary->has_build_id && !section_find(elf, ".debug_info", NULL);
+    SCOPED(binary)
+    struct binary *debug = needs_more ? debug_file_find(binary, elf, &symfs->search) : NULL;
+    return debug ? place_by_identity(symfs, "usr/lib/debug/.build-id/%.2s/%s.debug", debug) : NULL;
+}
+
+// Gives the text of the first of the pulled files and our own kernel's that fits, or nothing.
+static void find_kernel(const struct symfs *symfs, struct buffer *text)
+{
+    const char *boot = info_get(symfs->info, "machine.boot_id");
+    SCOPED(memory) char *own = kernel_file_name();
+    const char *names[] = {info_get(symfs->info, INFO_KERNEL_FILE), symfs->pulled_kernel, own};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!names[i] ||
+            (boot ? !strstr(names[i], boot) : !info_get(symfs->info, INFO_KERNEL_ANCHOR)))
+            continue;
+        SCOPED(fd)
+        int fd = names[i] == own ? file_open_regular("/proc/kallsyms") : file_cache_open(names[i]);
+        SCOPED(buffer) struct buffer copy = {0};
+        SCOPED(kernel_symbols) struct kernel_symbols symbols = {0};
+        if (fd >= 0 && !error_discard(fd_read_all(fd, MIB(256), text))) {
+            buffer_append(&copy, text->items, text->count);
+            kernel_symbols_parse(&symbols, &copy);
+        }
+        if (symbols.symbols.count && kernel_symbols_fit(&symbols, symfs->info, symfs->catalog))
+            return;
+        text->count = 0;
+    }
+}
+
+static struct error *place_kernel(struct symfs *symfs, struct symfs_totals *totals)
+{
+    SCOPED(buffer) struct buffer text = {0};
+    find_kernel(symfs, &text);
+    totals->has_kernel = text.count > 0;
+    if (!text.count) {
+        symfs->request->warn("The kernel's symbols of that boot are not to be had.");
+        return NULL;
+    }
+    SCOPED(fd) int fd = memfd_create("sonde-kallsyms", MFD_CLOEXEC);
+    TRY(fd_write_all(fd, text.items, text.count));
+    return place(symfs, "kallsyms", fd, text.count, 0600); // it gives away the kernel's addresses
+}
+
+struct error *symfs_write(struct recording *recording, const struct symfs_request *request,
+                          struct symfs_totals *totals)
+{
+    SCOPED(symfs)
+    struct symfs symfs = {request, recording_catalog(recording), recording_info(recording),
+                          .search = {request->symbol_directories}};
+    SCOPED(memory) char *inside = string_format("%s/", request->folder);
+    *totals = (struct symfs_totals){0};
+    TRY(list_modules(&symfs, recording));
+    if (request->target)
+        TRY(pull_missing(&symfs));
+    TRY(path_make_parents(inside, 0777));
+    VECTOR_EACH(module, &symfs.modules) {
+        const char *path = path_of(&symfs, *module);
+        SCOPED(binary)
+        struct binary *binary = module_file_find(path, identity_of(&symfs, *module), &symfs.search);
+        if (binary)
+            TRY(place_binary(&symfs, binary));
+        else
+            string_list_add_once(
+                &symfs.search.notes,
+                string_format(
+                    "%s is left out: %s.", path,
+                    *identity_of(&symfs, *module)
+                        ? "no file here is of that build; try --symbols DIR or --on TARGET"
+                        : "the recording has no build id for it"));
+        *(binary ? &totals->written : &totals->missing) += 1;
+    }
+    VECTOR_EACH(note, &symfs.search.notes)
+        request->warn(*note);
+    return symfs.has_kernel_frames ? place_kernel(&symfs, totals) : NULL;
+}

@@ -1,0 +1,28 @@
+#include "symbols/agent_frames.h"
+
+#include "base/text.h"
+
+bool image_is_agent(const struct image *image)
+{
+    const char *slash = image->path ? strrchr(image->path, '/') : NULL;
+    return slash && text_starts_with(slash + 1, "libsonde-");
+}
+
+void agent_frames_drop(const address_space *space, struct walk_trace *trace, bool in_kernel)
+{
+    const struct mapping *mapping = NULL;
+    bool is_agent = false;
+    size_t count = 0;
+    for (size_t i = 0; i < trace->count; i++) {
+        uint64_t address = trace->addresses[i];
+        if (!mapping || address < mapping->start || address >= mapping->end) {
+            mapping = address_space_find(space, address);
+            is_agent = mapping && image_is_agent(mapping->image);
+        }
+        if (!is_agent)
+            trace->addresses[count++] = address;
+        else if (i == 0 || (i == 1 && in_kernel && trace->addresses[0] != AGENT_ADDRESS))
+            trace->addresses[count++] = AGENT_ADDRESS;
+    }
+    trace->count = count;
+}

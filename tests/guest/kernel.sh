@@ -1,0 +1,14 @@
+# shellcheck shell=sh
+# Run by init.sh. test_kernel.py has what each step should give.
+ip link set lo up
+mkdir /tmp/work /sys/fs/cgroup/outer /sys/fs/cgroup/outer/inner
+
+step machine root 'cd /tmp/work; sonde record --kernel -a -o /out/machine.sonde -- sh -c "/bin/kernel files && kernel wakers"'
+
+# Only what runs after the move is in the cgroup.
+cat >/tmp/move <<'EOT'
+echo before >/tmp/work/outside
+echo 0 >/sys/fs/cgroup/outer/inner/cgroup.procs
+echo after >/tmp/work/inside
+EOT
+step cgroup root 'sonde record --kernel=io --cgroup /sys/fs/cgroup/outer -o cgroup.sonde -- sh /tmp/move'

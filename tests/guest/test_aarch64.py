@@ -1,0 +1,158 @@
+"""sonde on Arm, and this machine's sonde recording there. aarch64.sh does it all in one boot."""
+import shutil
+
+from harness import ROOT, SHARED, Profile, build, run
+from machine import ARM_BUILD, HERE, GuestScenario, run_in_arm_guest
+
+
+def build_for_arm(source, *flags, name=None):
+    program = build(
+        source, "-mbranch-protection=standard", *flags, compiler="aarch64-linux-gnu-gcc"
+    )
+    return shutil.copy(program, program.with_name(name)) if name else program
+
+
+class Arm(GuestScenario):
+    @classmethod
+    def setUpClass(cls):
+        shape = build_for_arm("shape.c")
+        stripped = shape.parent.parent / "stripped/shape-on-target"
+        stripped.parent.mkdir()
+        run("aarch64-linux-gnu-strip", shape, "-o", stripped)
+        shutil.copy(shape, shape.with_name("shape-on-target"))
+        no_tables = (
+            "-g0",
+            "-fno-asynchronous-unwind-tables",
+            "-fno-unwind-tables",
+            "-fomit-frame-pointer",
+        )
+        programs = [shape, stripped, build_for_arm("shape.c", *no_tables, name="bare")]
+        programs += [build_for_arm(source) for source in ("stacks.c", "waits.c", "hangs.c")]
+        core = [
+            "-I",
+            ROOT / "src",
+            "-I",
+            ARM_BUILD / "sysroot/usr/include",
+            ARM_BUILD / "lib/libsonde-core.a",
+        ]
+        programs.append(SHARED / "stopped_wait")
+        run(
+            "aarch64-linux-gnu-gcc",
+            "-D_GNU_SOURCE",
+            HERE / "stopped_wait.c",
+            *core,
+            "-o",
+            programs[-1]
+        )
+        programs.append(build_for_arm("leak.c"))
+        probes = ["-I", ROOT / "include", ARM_BUILD / "lib/libsonde-probe.a"]
+        programs.append(SHARED / "pipeline")
+        run(
+            "aarch64-linux-gnu-gcc",
+            "-O2",
+            ROOT / "examples/pipeline.c",
+            *probes,
+            "-o",
+            programs[-1]
+        )
+        remote = ["-F", "299", "--symbols", shape.parent, "--", "shape-on-target", "900"]
+        cls.results = run_in_arm_guest("aarch64.sh", programs, remote)
+
+    def assert_whole(self, profile, *path, share=0.5):
+        self.assertGreater(profile.share_of_path(*path), share, profile.stacks)
+        self.assertEqual({stack[0] for stack in profile.through(path[-1])}, {"_start"})
+
+    def test_signed_return_addresses(self):
+        self.assertIn("paca", (self.results / "features").read_text())
+        self.assert_roughly_shape(self.profile("shape"))
+
+    def test_the_cycle_counter(self):
+        profile = self.profile("cycles", "--comm", "shape")
+        self.assertEqual([row["event"] for row in profile.table("events")], ["cycles"])
+        self.assertNotIn("no hardware counter", profile.notes)
+        self.assert_roughly_shape(profile)
+
+    def test_code_without_unwind_tables_or_frame_pointers(self):
+        self.assert_roughly_shape(self.profile("bare"))
+
+    def test_signal_handlers(self):
+        profile = self.profile("signalled")
+        self.assert_whole(profile, "inner_handler", "leaf")
+        for stack in profile.through("leaf"):
+            wanted = ["main", "signalled", "outer_handler", "inner_handler"]
+            self.assertEqual([name for name in stack if name in wanted], wanted)
+        self.assert_whole(self.profile("first_instruction"), "main", "first_instruction", "faults")
+
+    def test_a_frame_of_varying_size(self):
+        self.assert_whole(self.profile("aligned"), "main", "aligned", "leaf")
+
+    def test_the_plt_and_the_vdso(self):
+        path = ("main", "through_plt", "gnu_get_libc_version@plt")
+        self.assert_whole(self.profile("through_plt"), *path, share=0.02)
+        profile = self.profile("through_vdso")
+        self.assertIn("[vdso]", [row["module"] for row in profile.tables["modules"]])
+        self.assert_whole(profile, "main", "through_vdso", "clock_gettime", share=0.4)
+
+    def test_lazy_binding(self):
+        profile = self.profile("binding")
+        self.assertEqual(profile.tables["modules"][0]["module"], "ld-linux-aarch64.so.1")
+        self.assertGreater(profile.share_of_path("__libc_start_main"), 0.9, profile.stacks)
+
+    def test_a_deep_stack_is_joined(self):
+        profile = self.profile("nested")
+        self.assertGreater(profile.share_of_path("main", "nested", *["nest"] * 20, "leaf"), 0.2)
+
+    def test_the_heap(self):
+        profile = self.profile("heap", view="heap")
+        self.assertEqual(profile.quality["whole_stack_ratio"], 1)
+        for caller, count in (("once", 1), ("often", 100)):
+            stacks = profile.through(caller)
+            self.assertEqual([stack[-3:] for stack in stacks], [("main", caller, "lose")])
+            self.assertEqual(sum(stacks.values()), 1000 * count)
+
+    def test_calls(self):
+        rows = self.profile("calls", view="calls").tables["functions"]
+        counts = {row["function"]: row["count"] for row in rows}
+        self.assertEqual(counts, {"lose": 101, "once": 1, "often": 1})
+
+    def test_kernel_events(self):
+        calls = self.profile("kernel", view="syscalls").tables["calls"]
+        self.assertGreaterEqual({row["syscall"]: row["count"] for row in calls}["write"], 77)
+        files = self.profile("kernel", view="io").tables["files"]
+        self.assertEqual({row["path"]: row["written_bytes"] for row in files}["/tmp/zeros"], 77000)
+
+    def test_probes(self):
+        routes = self.profile("probes", view="txn").tables["routes"]
+        self.assertEqual(
+            sum(row["count"] for row in routes if row["route"].endswith("replied")), 50
+        )
+
+    def test_sampling_by_stops(self):
+        self.assertIn("ptrace", self.log("stopped"))
+        # Emulation leaves too few stops to tell the shares.
+        self.assert_whole(self.profile("stopped"), "main", "work", "heavy", share=0.25)
+
+    def test_no_wait_returns_early(self):
+        self.assertIn("0", self.log("early").splitlines())
+        self.assertEqual((self.log("restarted"), self.log("interrupted")), ("0\n", "-1\n"))
+
+    def test_four_quarters(self):
+        profile = self.profile("quarters", view="wall")
+        for name in ("sleeping", "on_mutex", "on_pipe"):
+            blocked_ns = profile.function(name)["blocked_ns"]
+            self.assertAlmostEqual(blocked_ns, 1e9, delta=3e8, msg=profile.stacks)
+
+    def test_a_deadlock(self):
+        self.assertRegex(self.log("deadlock", 124), "Deadlock.*take_two.*first_lock")
+        threads = Profile(self.results / "deadlock.sonde", view="hang").tables["threads"]
+        self.assertEqual([row["stack"] for row in threads if "[cut]" in row["stack"]], [])
+        self.assertEqual(sum("take_two" in row["stack"] for row in threads), 2)
+
+    def test_a_snapshot(self):
+        self.assertIn("condition variable work_ready", self.log("snapshot"))
+
+    def test_recording_from_another_cpu_with_the_hosts_symbols(self):
+        profile = self.profile("remote")
+        self.assert_roughly_shape(profile)
+        self.assertGreater(profile.share("__libc_start_main"), 0.6)
+        self.assertIn("aarch64", str(self.profile("remote", view="summary").table("info")))

@@ -1,0 +1,2 @@
+// Style sheets are imported only for the bundler to find.
+declare module "*.css";

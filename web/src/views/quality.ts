@@ -1,0 +1,34 @@
+// How far a report can be trusted.
+import type { Quality } from "../data/index";
+import { type Child, h } from "../ui/dom";
+import * as format from "../ui/format";
+
+const TRUSTED_RATIO = 0.9;
+
+export function tile(label: string, text: string, isPoor = false): HTMLElement {
+    return h(
+        "div",
+        { class: isPoor ? "tile poor" : "tile", "data-figure": label },
+        h("strong", "", text),
+        h("span", "", label),
+    );
+}
+
+export function qualityTiles(quality: Quality): Child[] {
+    const ratio = (label: string, value: number | null): Child =>
+        value !== null && tile(label, format.percent(value), value < TRUSTED_RATIO);
+    return [
+        quality.samples > 0 && tile("samples", format.count(quality.samples)),
+        ratio("whole stacks", quality.whole_stack_ratio),
+        Boolean(quality.joined_stack_ratio) &&
+            tile("joined stacks", format.percent(quality.joined_stack_ratio ?? 0)),
+        ratio("named frames", quality.named_frame_ratio),
+        ratio("CPU time covered", quality.cpu_coverage_ratio),
+        tile("events lost", format.count(quality.lost_events), quality.lost_events > 0),
+        quality.cut_short > 0 && tile("the recording", "cut short", true),
+    ];
+}
+
+export function notes(texts: string[] = []): Child[] {
+    return texts.map((text) => h("p", "note", text));
+}
