@@ -126,6 +126,24 @@ class Allocators(HeapScenario):
                 self.assertEqual(figures(profile, "resize")[:2], (3, 301_500))
                 self.assertEqual(profile.tables["mappings"], [])
 
+    def test_the_sized_forms_of_free(self):
+        library = build("heap_names.c", "-DALLOCATOR", "-shared", "-fPIC")
+        environment = {**os.environ, "LD_PRELOAD": str(library)}
+        profile = self.record_heap(build("heap_names.c"), "standard", env=environment)
+        self.assertEqual(figures(profile, "by_standard_names"), (100, 100_000, 1000, 0, 100))
+
+    def test_calls_of_an_allocators_own_functions_are_named(self):
+        program = build("heap_names.c")
+        jemalloc = {**os.environ, "LD_PRELOAD": "libjemalloc.so.2"}
+        self.assertIn(
+            "heap_names uses libjemalloc.so.2's own functions, such as sdallocx",
+            self.record_heap(program, env=jemalloc).notes,
+        )
+        alone = self.record_heap(program)
+        self.assertEqual(figures(alone, "by_jemallocs_name"), (100, 100_000, 1000, 0, 100))
+        self.assertNotIn("own functions", alone.notes)
+        self.assertNotIn("own functions", self.record_heap(build("leak.c"), env=jemalloc).notes)
+
     def test_a_programs_own_operators_stay_in_use(self):
         self.assert_forms(
             self.record_heap(build("heap_new.cpp", "-std=c++17", "-DREPLACE", compiler="g++")), 48

@@ -55,6 +55,26 @@ EXPORTED void free(void *block)
         next.free(block);
 }
 
+// The sizes are only hints, so free() will always do. The same is not true of an allocator's own
+// functions, such as sdallocx(): their blocks may come from a library that is out of our sight.
+EXPORTED void free_sized(void *block, size_t size);
+void free_sized(void *block, size_t size)
+{
+    if (witness_state() || !next.free_sized)
+        free(block);
+    else
+        next.free_sized(block, size);
+}
+
+EXPORTED void free_aligned_sized(void *block, size_t alignment, size_t size);
+void free_aligned_sized(void *block, size_t alignment, size_t size)
+{
+    if (witness_state() || !next.free_aligned_sized)
+        free(block);
+    else
+        next.free_aligned_sized(block, alignment, size);
+}
+
 WATCHED void *watched_realloc(void *block, size_t size)
 {
     bool is_tentative =

@@ -74,6 +74,8 @@ void next_start(void)
     int saved = errno;
     next = (struct next_functions){dlsym(RTLD_NEXT, "malloc"), dlsym(RTLD_NEXT, "calloc"),
                                    dlsym(RTLD_NEXT, "realloc"), dlsym(RTLD_NEXT, "free")};
+    next.free_sized = dlsym(RTLD_NEXT, "free_sized");
+    next.free_aligned_sized = dlsym(RTLD_NEXT, "free_aligned_sized");
     if (dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size"))
         install_hooks = dlsym(RTLD_DEFAULT, "__sanitizer_install_malloc_and_free_hooks");
     code_init();

@@ -9,12 +9,15 @@
 // Reached by a tail call, so its caller is the program.
 #define WATCHED __attribute__((noinline)) static
 
-// Until the agent has started, each of these starts it.
+// Until the agent has started, each of the first four starts it.
 extern struct next_functions {
     void *(*malloc)(size_t);
     void *(*calloc)(size_t, size_t);
     void *(*realloc)(void *, size_t);
     void (*free)(void *);
+    // These are C23's, and may be NULL.
+    void (*free_sized)(void *, size_t);
+    void (*free_aligned_sized)(void *, size_t, size_t);
 } next;
 
 // The library that `next` is in, unless that is libc, whose other functions allocate too.

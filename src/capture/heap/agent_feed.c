@@ -68,6 +68,10 @@ static struct error *join(void *context, struct agent_process *process, uint64_t
     fed->era = hash_u64(++feed->last_era);
     fed->filter = interval_bytes ? process->mailbox : NULL;
     allocator_check_process(feed->allocators, process->pid);
+    const struct process *listed =
+        map_pointer(tracker_processes(hub_tracker(feed->hub)), process->pid);
+    if (listed)
+        bypass_check(&feed->bypasses, feed->allocators, &listed->space);
     return NULL;
 }
 
@@ -250,8 +254,9 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
         book_unmap(feed->book, holdings, record->value & HEAP_TENTATIVE ? &fed->book : NULL,
                    words[0], end_of_pages(words));
     } else if (record->tag == HEAP_CODE && record->count >= 2) {
-        tracker_read_range(hub_tracker(feed->hub), hub_task(feed->hub, thread), words[0], words[1],
-                           record->time_ns);
+        struct task *task = hub_task(feed->hub, thread);
+        tracker_read_range(hub_tracker(feed->hub), task, words[0], words[1], record->time_ns);
+        bypass_check(&feed->bypasses, feed->allocators, &task->process->space);
         fed->process->era = hash_u64(++feed->last_era);
         hub_hurry(feed->hub);
     }
@@ -366,5 +371,6 @@ void agent_feed_checkpoint(struct agent_feed *feed, struct carrier *carrier)
 void agent_feed_cleanup(struct agent_feed *feed)
 {
     vector_free(&feed->threads);
+    bypass_watch_cleanup(&feed->bypasses);
     huge_memory_free(feed->known_stacks, KNOWN_STACKS_BYTES);
 }

@@ -4,12 +4,14 @@
 #include "capture/agents/hub.h"
 #include "capture/heap/allocator.h"
 #include "capture/heap/book.h"
+#include "capture/heap/bypass.h"
 
 // All zeros but the first three is empty. It is the hub's context.
 struct agent_feed {
     struct book *book;
     struct hub *hub;
     struct allocator_watch *allocators;
+    struct bypass_watch bypasses;
     uint64_t last_era;
     VECTOR(struct fed_thread *) threads;
     struct known_stack *known_stacks;

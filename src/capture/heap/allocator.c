@@ -13,20 +13,23 @@ enum {
 static const struct {
     const char *name;
     enum allocator_call call;
+    bool passes_agent; // which does not stand in front of it
 } known_calls[] = {
     {"malloc", ALLOCATOR_MALLOC},
     {"valloc", ALLOCATOR_MALLOC},
     {"pvalloc", ALLOCATOR_MALLOC},
-    {"mallocx", ALLOCATOR_MALLOC},
+    {"mallocx", ALLOCATOR_MALLOC, true},
     {"calloc", ALLOCATOR_CALLOC},
     {"realloc", ALLOCATOR_REALLOC},
-    {"rallocx", ALLOCATOR_REALLOC},
+    {"rallocx", ALLOCATOR_REALLOC, true},
     {"memalign", ALLOCATOR_ALIGNED},
     {"aligned_alloc", ALLOCATOR_ALIGNED},
     {"posix_memalign", ALLOCATOR_POSIX_MEMALIGN},
     {"free", ALLOCATOR_FREE},
-    {"dallocx", ALLOCATOR_FREE},
-    {"sdallocx", ALLOCATOR_FREE},
+    {"free_sized", ALLOCATOR_FREE},
+    {"free_aligned_sized", ALLOCATOR_FREE},
+    {"dallocx", ALLOCATOR_FREE, true},
+    {"sdallocx", ALLOCATOR_FREE, true},
 };
 
 // jemalloc, mimalloc and tcmalloc are often built under these, beside the C library's allocator.
@@ -38,6 +41,16 @@ static const char *without_prefix(const char *name)
             return name + strlen(prefixes[i]);
     }
     return name;
+}
+
+bool allocator_call_passes_agent(const char *name)
+{
+    const char *plain = without_prefix(name);
+    for (size_t i = 0; i < COUNT_OF(known_calls); i++) {
+        if (*plain == *known_calls[i].name && text_equals(plain, known_calls[i].name))
+            return plain != name || known_calls[i].passes_agent;
+    }
+    return false;
 }
 
 static void consider(const struct binary *binary, const char *name, uint64_t address,
@@ -96,9 +109,20 @@ void allocator_cleanup(struct allocator *allocator)
     vector_free(&allocator->entries);
 }
 
+static uint64_t key_of(const struct stat *file)
+{
+    return hash_u64(file->st_ino ^ hash_u64(file->st_dev)) >> 1;
+}
+
 static uint64_t *mark_of(struct allocator_watch *watch, const struct stat *file)
 {
-    return &map_put(&watch->programs, hash_u64(file->st_ino ^ hash_u64(file->st_dev)) >> 1)->number;
+    return &map_put(&watch->programs, key_of(file))->number;
+}
+
+bool allocator_knows_program(const struct allocator_watch *watch, const struct binary *binary)
+{
+    struct stat file;
+    return fstat(binary->fd, &file) == 0 && map_find(&watch->programs, key_of(&file));
 }
 
 void allocator_mark_probed(struct allocator_watch *watch, const struct binary *program)

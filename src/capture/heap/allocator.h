@@ -27,6 +27,8 @@ struct allocator {
 
 void allocator_find(struct binary *binary, struct allocator *allocator);
 void allocator_cleanup(struct allocator *allocator);
+// Whether it is an allocator's own function, such as mallocx or mi_free.
+bool allocator_call_passes_agent(const char *name);
 
 // All zeros but the journal is empty.
 struct allocator_watch {
@@ -37,6 +39,8 @@ struct allocator_watch {
 };
 
 void allocator_mark_probed(struct allocator_watch *watch, const struct binary *program);
+// Whether the file is a program that has been looked at or is probed.
+bool allocator_knows_program(const struct allocator_watch *watch, const struct binary *binary);
 // Notes it if the process's program has an allocator of its own that the agent cannot see.
 void allocator_check_process(struct allocator_watch *watch, uint32_t pid);
 void allocator_note_no_agent(struct allocator_watch *watch, uint32_t pid);
