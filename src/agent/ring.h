@@ -79,3 +79,8 @@ static inline void ring_cancel(void)
 // Waits until the recorder has handled all that this thread has committed. False if the recorder
 // has gone, or patience ran out.
 bool ring_await_recorder(void);
+// Lets the thread wait again for a recorder that has not moved since patience ran out.
+static inline void ring_renew_patience(void)
+{
+    ring_of_thread->stalled_tail = 0;
+}

@@ -40,6 +40,8 @@ enum call_tag {
     TAG_APPLIED,      // value: a plan; words: 0 or an errno
     TAG_MISMATCH,     // value: a site whose code was not as planned
     TAG_NO_STUB,      // a call was left out for want of a return stub
+    TAG_GENERATED_CALLER, // value: a site whose calls from generated code are left out
+    TAG_UNANSWERED,       // it waits for no more answers to TAG_MODULE
 };
 
 // Sites other than functions are places where the C library changes stacks or looks at its caller.
@@ -88,6 +90,11 @@ struct patched_module {
     uint64_t plan;
 };
 
+struct code_stretch {
+    uint64_t start;
+    uint64_t size;
+};
+
 #define MAX_PLAN_BYTES MIB(128)
 
 struct call_mailbox {
@@ -100,6 +107,8 @@ struct call_mailbox {
     uint64_t throws_with_nongnu; // its libunwind is the one that the loader finds first
 
     uint8_t switched_off[MAX_CALL_SITES];
+    struct code_stretch embedded_code[MAX_PATCHED_MODULES]; // answers to TAG_MODULE, as linked
+    _Atomic uint64_t is_planning;                           // so an answer is worth a longer wait
     uint64_t is_refused;         // an answer to TAG_MODULE: the program must not be traced any more
     _Atomic uint64_t plan_bytes; // the recorder appends an answer to each TAG_MODULE
     uint8_t plans[MAX_PLAN_BYTES];

@@ -326,6 +326,22 @@ class Leaving(Tracing):
         result = self.sonde("record", "--calls", "main.*", "--", self.folder / "shape", status=125)
         self.assertRegex(result.stderr, "Go moves its stacks|need CAP_SYS_ADMIN")
 
+    def test_generated_code_keeps_its_return_addresses(self):
+        profile = self.trace(build("generating.c"))
+        self.assertEqual(counts(profile, ["helper", "inner"]), {"helper": 5, "inner": 105})
+        self.assertEqual(self.recorded.stdout, "11\n" * 100)
+        self.assertIn("Calls from generated code are left out", profile.notes)
+        in_part = [row["function"] for row in profile.tables["skipped"] if row["in_part"]]
+        self.assertEqual(in_part, ["helper"])
+
+    @needs("node")
+    def test_v8_collects_garbage_under_its_builtins(self):
+        script = "let a = []; for (let i = 0; i < 5e5; i++) a.push('' + i); console.log(a.length)"
+        chosen = ["--calls", "v8::internal::Runtime_*", "--calls", "v8::internal::Heap::Collect*"]
+        profile = self.trace("node", "-e", script, flags=chosen)
+        self.assertGreater(profile.function("v8::internal::Heap::CollectGarbage")["count"], 0)
+        self.assertIn("Calls from generated code are left out", profile.notes)
+
     def test_awkward_prologues(self):
         profile = self.trace(build("prologues.c"))
         once = ["relative", "calls_at_once", "padded_byte", "keeps_registers", "enters_far"]
@@ -352,6 +368,19 @@ class Harm(Tracing):
         recorder.wait()
         self.serve(recorder)
         self.assertTrue(Profile(self.file, view="calls").quality["cut_short"])
+
+    def test_a_library_that_a_stopped_recorder_missed_is_reported(self):
+        library = plugin("late_step")
+        script = f"import ctypes; input('ready\\n'); ctypes.CDLL('{library}'); open('loaded', 'w')"
+        command = ["/usr/bin/python3", "-u", "-c", script]
+        recorder = self.start_recording("--calls", "libc:read", "--", *command, stdin=-1)
+        self.assertEqual(recorder.stdout.readline(), "ready\n")
+        recorder.send_signal(signal.SIGSTOP)
+        print(file=recorder.stdin, flush=True)
+        wait_until((self.folder / "loaded").exists, "the target to go on")
+        recorder.send_signal(signal.SIGCONT)
+        self.assertEqual(recorder.wait(), 0)
+        self.assertIn("python3 is traced only in part", Profile(self.file, view="calls").notes)
 
     def test_killed_target(self):
         recorder = self.start_recording(

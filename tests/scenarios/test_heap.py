@@ -126,6 +126,12 @@ class Allocators(HeapScenario):
                 self.assertEqual(figures(profile, "resize")[:2], (3, 301_500))
                 self.assertEqual(profile.tables["mappings"], [])
 
+    def test_stacks_of_a_librarys_constructor_are_whole(self):
+        # The C++ library sets memory aside for exceptions as it starts.
+        profile = self.record_heap(build("heap_new.cpp", "-std=c++17", compiler="g++"))
+        self.assertIn("ld-linux", " ".join(row["module"] for row in profile.table("functions")))
+        self.assertEqual(profile.quality["whole_stack_ratio"], 1)
+
     def test_the_sized_forms_of_free(self):
         library = build("heap_names.c", "-DALLOCATOR", "-shared", "-fPIC")
         environment = {**os.environ, "LD_PRELOAD": str(library)}

@@ -41,17 +41,21 @@ void landmark_pass(enum site_role role, uint64_t *slot, const uint64_t *argument
 
 // modules.c
 void modules_update(void);
+// Whether it is in code that the loader mapped, and that no runtime generated.
+bool modules_have_compiled(uintptr_t address);
 
 // patching_x86_64.c. Returns 0 or an errno.
 struct loaded_module {
     uintptr_t bias;
     uintptr_t start;
     uintptr_t end;
+    struct code_stretch embedded_code; // as linked
 
     uint8_t *code; // the plan's
     size_t code_bytes;
     uint32_t plan;
     bool seen;
+    bool is_new; // the recorder's answer has yet to be taken
 };
 
 int plan_apply(struct plan_head *plan, struct loaded_module *module);

@@ -12,6 +12,10 @@
 
 #pragma weak _r_debug
 
+enum {
+    MAX_PLANNING_WAITS = 12
+};
+
 struct call_mailbox *call_mailbox;
 THREAD_LOCAL bool doing_own_work;
 
@@ -84,7 +88,9 @@ static int meet_module(struct dl_phdr_info *info, size_t size, void *asked)
     }
     if (!code || place == MAX_PATCHED_MODULES)
         return 0;
-    modules[place] = (struct loaded_module){info->dlpi_addr, start, end, .seen = true};
+    modules[place] =
+        (struct loaded_module){info->dlpi_addr, start, end, .seen = true, .is_new = true};
+    call_mailbox->embedded_code[place].size = 0;
     modules_used += place == modules_used;
     *(bool *)asked |= record_write(TAG_MODULE, place, (const uint64_t[]){info->dlpi_addr, code}, 2);
     return 0;
@@ -106,8 +112,24 @@ static void forget_unloaded(void)
     }
 }
 
+bool modules_have_compiled(uintptr_t address)
+{
+    for (size_t i = 0; i < modules_used; i++) {
+        const struct loaded_module *module = &modules[i];
+        if (address >= module->start && address < module->end)
+            return !module->is_new && address - module->bias - module->embedded_code.start >=
+                                          module->embedded_code.size;
+    }
+    return false;
+}
+
 static void apply_plans(void)
 {
+    for (size_t i = 0; i < modules_used; i++) {
+        if (modules[i].is_new)
+            modules[i].embedded_code = call_mailbox->embedded_code[i];
+        modules[i].is_new = false;
+    }
     uint64_t total = min_u64(call_mailbox->plan_bytes, MAX_PLAN_BYTES);
     for (uint64_t at = 0; at + sizeof(struct plan_head) <= total;) {
         struct plan_head *plan = (struct plan_head *)(call_mailbox->plans + at);
@@ -118,6 +140,20 @@ static void apply_plans(void)
         record_write(TAG_APPLIED, plan->plan, &failure, 1);
         at += plan->total_bytes;
     }
+}
+
+// Planning a library of a hundred megabytes takes longer than the usual patience.
+static bool await_answers(void)
+{
+    for (int waits = 0; waits < MAX_PLANNING_WAITS; waits++) {
+        if (ring_await_recorder())
+            return true;
+        if (!call_mailbox->is_planning || !link_is_on())
+            break;
+        ring_renew_patience();
+    }
+    record_write(TAG_UNANSWERED, 0, NULL, 0);
+    return false;
 }
 
 void modules_update(void)
@@ -135,7 +171,7 @@ void modules_update(void)
     call_mailbox->plan_bytes = 0;
     dl_iterate_phdr(meet_module, &asked);
     forget_unloaded();
-    gave_up |= asked && !ring_await_recorder();
+    gave_up = gave_up || (asked && !await_answers());
     if (call_mailbox->is_refused && !is_refused) {
         is_refused = true;
         switch_all_off();

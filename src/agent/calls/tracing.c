@@ -37,6 +37,7 @@ static _Atomic uint16_t stub_by_hash[1 << STUB_HASH_BITS]; // stub 0 is not used
 static _Atomic uint32_t stubs_used;
 static uint32_t skips_left[MAX_CALL_SITES];
 static uint64_t slow_stamps[MAX_CALL_SITES];
+static bool had_generated_caller[MAX_CALL_SITES];
 
 // When some of the open calls began. Outer ones are preferred.
 static THREAD_LOCAL struct beginning {
@@ -145,10 +146,18 @@ static uintptr_t enter(const struct site_label *label, uint64_t *slot, const uin
 {
     uintptr_t body = (uintptr_t)(label + 1);
     bool is_tail = returns_to_stub(slot);
+    size_t stub = is_tail || !*slot ? 0 : known_stub(*slot);
+    // A runtime finds its own frames by their return addresses, to collect garbage or to throw.
+    if (!is_tail && !stub && *slot && !modules_have_compiled(*slot)) {
+        if (!had_generated_caller[label->site])
+            had_generated_caller[label->site] =
+                record_write(TAG_GENERATED_CALLER, label->site, NULL, 0);
+        return body;
+    }
     uint64_t depth = link_control->settings[CALL_SETTING_DEPTH];
     if (depth && is_too_deep((uintptr_t)slot, depth))
         return body;
-    size_t stub = is_tail || !*slot ? 0 : known_stub(*slot) ?: add_stub(*slot);
+    stub = stub || is_tail || !*slot ? stub : add_stub(*slot);
     if (!is_tail && !stub) {
         record_write(TAG_NO_STUB, 0, NULL, 0);
         return body;

@@ -5,11 +5,15 @@
 #include <stdatomic.h>
 #include <sys/auxv.h>
 
+#include "agent/heap/readable.h"
+
 enum {
-    MAX_ANNOUNCED = 4096
+    MAX_ANNOUNCED = 4096,
+    FIRST_FRAME_BYTES = 96,
 };
 
 struct code_span code_of_loader;
+struct code_span code_of_first_frame;
 _Atomic uint32_t code_unload_count;
 
 // Takes no lock, unlike dl_iterate_phdr(). It came with glibc 2.35.
@@ -142,8 +146,12 @@ static int mark_initial(struct dl_phdr_info *library, size_t size, void *unused)
     code_mark_announced(&(struct loaded_code){.identity = library->dlpi_name}, 0);
     struct loaded_code code;
     span_segments(library, &code);
-    if (library->dlpi_addr == getauxval(AT_BASE) && library->dlpi_addr)
+    if (library->dlpi_addr == getauxval(AT_BASE) && library->dlpi_addr) {
         code_of_loader = (struct code_span){code.start, code.end - code.start};
+        const ElfW(Ehdr) *header = memory_at(code.start);
+        code_of_first_frame =
+            (struct code_span){library->dlpi_addr + header->e_entry, FIRST_FRAME_BYTES};
+    }
     return 0;
 }
 

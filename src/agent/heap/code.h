@@ -27,6 +27,10 @@ static inline bool code_span_has(struct code_span span, uint64_t address)
     return address - span.start < span.size;
 }
 
+// Where the loader starts, and calls the libraries' constructors from. It has no unwind
+// information.
+extern struct code_span code_of_first_frame;
+
 // What is loaded at the start stays, and a recorder reads it when it arrives.
 bool code_is_announced(const struct loaded_code *code, uint32_t visit);
 void code_mark_announced(const struct loaded_code *code, uint32_t visit);

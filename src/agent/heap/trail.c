@@ -89,6 +89,8 @@ __attribute__((noinline)) static struct unwind_rule learn_rule(struct trail *tra
     if (!find_announced(trail, pc - 1) || trail->is_unannounced)
         return found.rule;
     found.rule = unwind_rule_compile(&trail->code.unwind, pc - 1);
+    if (found.rule.kind == RULE_NONE && code_span_has(code_of_first_frame, pc - 1))
+        found.rule.kind = RULE_ROOT;
     for (size_t way = RULE_WAYS - 1; way > 0; way--) {
         atomic_store_explicit(&ways[way].mixed_key, ways[way - 1].mixed_key, memory_order_relaxed);
         atomic_store_explicit(&ways[way].rule, ways[way - 1].rule, memory_order_relaxed);
@@ -227,6 +229,8 @@ static enum step_result guess_step(const struct walker *walker, const struct cod
                                    const struct stack_memory *memory, struct frame_state *frame)
 {
     struct trail *trail = walker->context;
+    if (code_span_has(code_of_first_frame, frame_state_address(frame)))
+        return STEP_ROOT;
     if (code->module)
         return STEP_FAILED;
     trail->first_guess = min_u64(trail->first_guess, trail->trace.count);

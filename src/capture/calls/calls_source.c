@@ -1,4 +1,5 @@
 // The source behind --calls: chooses between the agent and uprobes.
+#include "base/text.h"
 #include "capture/calls/decoder.h"
 #include "capture/calls/engines.h"
 
@@ -9,8 +10,8 @@ struct error *excuse_unmatched(struct error *error, const struct target_files *f
         return error;
     // Of a script, nothing is known yet.
     SCOPED(memory)
-    char *warning = string_format("So far, %s Going on, since the program may load or run more.",
-                                  error->message);
+    char *warning = string_format("So far, %s%s Going on, since the program may load or run more.",
+                                  error->message, text_ends_with(error->message, "?") ? "" : ".");
     if (files->files.count && !strstr(error->message, "no library"))
         journal->warn(warning);
     error_destroy(error);

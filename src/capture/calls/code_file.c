@@ -109,18 +109,17 @@ uint64_t code_file_offset(const struct code_file *file, uint64_t address)
     return segment ? address - segment->address + segment->file_offset : 0;
 }
 
-static const struct cfi_section *find_entry(struct code_file *file, uint64_t address,
-                                            struct cfi_entry *entry)
+const struct unwind_module *code_file_unwind(struct code_file *file)
 {
     if (!file->unwind)
         file->unwind = unwind_table_load(file->binary, 1);
-    return unwind_module_find(&file->unwind->module, address, entry);
+    return &file->unwind->module;
 }
 
 bool code_file_range(struct code_file *file, uint64_t address, uint64_t *start, uint64_t *end)
 {
     struct cfi_entry entry = {0};
-    bool has_entry = find_entry(file, address, &entry);
+    bool has_entry = unwind_module_find(code_file_unwind(file), address, &entry);
     const struct symbol *symbol = has_entry ? NULL : symbol_table_find(&file->symbols, address);
     *start = symbol ? symbol->start : entry.start;
     *end = symbol ? symbol->end : entry.end;
@@ -130,7 +129,7 @@ bool code_file_range(struct code_file *file, uint64_t address, uint64_t *start, 
 bool code_file_row(struct code_file *file, uint64_t address, struct cfi_entry *entry,
                    struct cfi_row *row)
 {
-    const struct cfi_section *section = find_entry(file, address, entry);
+    const struct cfi_section *section = unwind_module_find(code_file_unwind(file), address, entry);
     return section && cfi_row_at(section, entry, address, row);
 }
 

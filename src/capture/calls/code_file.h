@@ -27,6 +27,7 @@ DEFINE_SCOPED(code_file)
 // From a link-time address to the end of its executable segment; empty if it is not code.
 struct cursor code_file_at(struct code_file *file, uint64_t address);
 uint64_t code_file_offset(const struct code_file *file, uint64_t address);
+const struct unwind_module *code_file_unwind(struct code_file *file);
 // The piece of code around an address, by its unwind entry or else its symbol.
 bool code_file_range(struct code_file *file, uint64_t address, uint64_t *start, uint64_t *end);
 bool code_file_row(struct code_file *file, uint64_t address, struct cfi_entry *entry,

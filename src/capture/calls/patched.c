@@ -35,10 +35,17 @@ struct patched {
     uint64_t hook_ns;
 };
 
+static void tell_of_planning(struct patched *patched, bool is_planning)
+{
+    VECTOR_EACH(process, &patched->processes)
+        ((struct call_mailbox *)(*process)->mailbox)->is_planning = is_planning;
+}
+
 static uint32_t find_plan(struct patched *patched, struct binary *binary, bool is_program)
 {
     uint64_t *known = &map_put(&patched->plan_of_file, binary_file_key(binary))->number;
     if (!*known) {
+        tell_of_planning(patched, true);
         struct site_table *table = &patched->log.table;
         uint32_t first_site = (uint32_t)table->sites.count;
         SCOPED(code_file) struct code_file *file = site_table_choose(table, binary, is_program);
@@ -47,6 +54,7 @@ static uint32_t find_plan(struct patched *patched, struct binary *binary, bool i
         patch_plan_make(&patched->plans.items[*known - 1], (uint32_t)*known - 1, table, first_site,
                         file);
         call_log_list(&patched->log, first_site, (uint32_t)table->sites.count);
+        tell_of_planning(patched, false);
     }
     return (uint32_t)*known - 1;
 }
@@ -77,6 +85,8 @@ static void answer_module(struct patched *patched, struct agent_thread *thread,
             "libunwind. They cannot pass through patched functions. Use --uprobes.",
             task->comm, path_base(mapping->image->path));
     }
+    mailbox->embedded_code[record->value % MAX_PATCHED_MODULES] =
+        patched->plans.items[number].embedded_code;
     const struct buffer *message = &patched->plans.items[number].message;
     uint64_t used = mailbox->plan_bytes & ~UINT64_C(7);
     if (!message->count)
@@ -116,6 +126,19 @@ static void take_mismatch(struct patched *patched, uint64_t number)
     site->method = NULL;
     site->remark = "its code had been changed, as by a debugger or a uprobe";
     call_log_list(&patched->log, (uint32_t)number, (uint32_t)number + 1);
+}
+
+static void take_generated_caller(struct patched *patched, uint64_t number)
+{
+    struct call_log *log = &patched->log;
+    if (number >= log->table.sites.count || log->table.sites.items[number].remark)
+        return;
+    log->table.sites.items[number].remark = "its calls from generated code are missing";
+    vector_push(&log->unlisted, (uint32_t)number);
+    journal_note(log->journal,
+                 "Calls from generated code are left out, since its runtime may read return "
+                 "addresses. `sonde report calls --table skipped` lists the functions that had "
+                 "any. Use --uprobes to time them.");
 }
 
 static uint64_t median_gap(const u64_vector *times, size_t distance)
@@ -183,6 +206,13 @@ take_rare(struct patched *patched, struct agent_thread *thread, const struct age
         take_outcome(patched, thread->process, record);
     } else if (record->tag == TAG_MISMATCH) {
         take_mismatch(patched, record->value);
+    } else if (record->tag == TAG_UNANSWERED) {
+        journal_note(log->journal,
+                     "%s is traced only in part: it gave up waiting for sonde, which was stopped "
+                     "or too busy. Calls in and from what it loaded since are missing.",
+                     hub_task(patched->hub, thread)->comm);
+    } else if (record->tag == TAG_GENERATED_CALLER) {
+        take_generated_caller(patched, record->value);
     } else if (record->tag == TAG_NO_STUB && !patched->source.lost_count++) {
         journal_note(log->journal,
                      "Traced functions were called from more than %s places, and calls from "
@@ -282,6 +312,7 @@ static void switch_off(struct patched *patched, struct call_site *site, uint64_t
     char *remark = string_format("switched off by --budget, at %s a call; later calls are missing",
                                  duration_text(site->recent_ns / site->recent_count).text);
     site->remark = string_pool_keep(&patched->log.table.strings, remark);
+    site->is_switched_off = true;
     vector_push(&patched->log.unlisted, site->label.site);
     vector_push(&patched->switched_off, site->label.site);
     VECTOR_EACH(process, &patched->processes)
@@ -302,8 +333,9 @@ static void keep_budget(struct patched *patched, uint64_t now_ns)
     uint64_t calls = 0;
     VECTOR_EACH(number, &log->recent_sites) {
         const struct call_site *site = &sites[*number];
-        calls += site->remark ? 0 : site->recent_count;
-        if (!site->remark && site->recent_ns / site->recent_count < TINY_HOOKS * patched->hook_ns)
+        calls += site->is_switched_off ? 0 : site->recent_count;
+        if (!site->is_switched_off &&
+            site->recent_ns / site->recent_count < TINY_HOOKS * patched->hook_ns)
             vector_push(&tiny, key_pair((uint32_t)site->recent_count, *number));
     }
     vector_sort(&tiny, compare_leading_u64);

@@ -11,7 +11,7 @@ struct patch_plan {
     uint32_t first_site;
     uint32_t end_site;
     enum thrower thrower;
-    bool applied; // in any process
+    struct code_stretch embedded_code; // as linked
 };
 
 // Plans the table's sites from `first_site` on, and gives each a method or a remark.

@@ -16,6 +16,7 @@ struct call_site {
     uint64_t recent_ns;
     bool is_judged; // for --keep-slow
     bool has_tail_calls;
+    bool is_switched_off;
 
     const char *name;
     const char *path;
