@@ -334,6 +334,13 @@ class Leaving(Tracing):
         in_part = [row["function"] for row in profile.tables["skipped"] if row["in_part"]]
         self.assertEqual(in_part, ["helper"])
 
+    def test_a_library_that_mono_compiled_is_left_alone(self):
+        mark = "-Wl,--defsym=mono_aot_file_info=1"
+        library = build("counted_plugin.c", "-shared", "-fPIC", "-DSTEP=managed", mark)
+        profile = self.trace(build("counted.c"), "plugins", library)
+        self.assertEqual(counts(profile, ["main", "managed"]), {"main": 1, "managed": 0})
+        self.assertLessEqual({"managed", "plugin_entry"}, skipped(profile))
+
     @needs("node")
     def test_v8_collects_garbage_under_its_builtins(self):
         script = "let a = []; for (let i = 0; i < 5e5; i++) a.push('' + i); console.log(a.length)"

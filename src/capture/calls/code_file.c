@@ -153,18 +153,29 @@ const char *elf_interpreter(Elf *elf)
     return NULL;
 }
 
-bool elf_imports(Elf *elf, const char *const *globs)
+static bool has_dynamic_symbol(Elf *elf, const char *const *globs, bool is_defined)
 {
     Elf_Scn *section = section_find(elf, ".dynsym", NULL);
     GElf_Sym symbol;
     const char *name;
     for (size_t i = 1; section && (name = symbol_name(elf, elf_ndxscn(section), i, &symbol)); i++) {
-        for (const char *const *glob = globs; symbol.st_shndx == SHN_UNDEF && *glob; glob++) {
+        for (const char *const *glob = globs; (symbol.st_shndx != SHN_UNDEF) == is_defined && *glob;
+             glob++) {
             if (text_matches(*glob, name))
                 return true;
         }
     }
     return false;
+}
+
+bool elf_imports(Elf *elf, const char *const *globs)
+{
+    return has_dynamic_symbol(elf, globs, false);
+}
+
+bool elf_exports(Elf *elf, const char *const *globs)
+{
+    return has_dynamic_symbol(elf, globs, true);
 }
 
 bool elf_has_text_relocations(Elf *elf)

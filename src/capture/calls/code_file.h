@@ -39,4 +39,5 @@ struct debug_info *code_file_debug_info(const struct code_file *file);
 const char *elf_interpreter(Elf *elf);
 // Whether it imports a symbol that matches one of the globs, which end with NULL.
 bool elf_imports(Elf *elf, const char *const *globs);
+bool elf_exports(Elf *elf, const char *const *globs);
 bool elf_has_text_relocations(Elf *elf);

@@ -1,6 +1,6 @@
 #include "capture/calls/plan.h"
 
-#include "capture/calls/embedded_code.h"
+#include "capture/calls/runtimes.h"
 
 #define JUMPED_INTO "code jumps into its first five bytes"
 
@@ -106,7 +106,7 @@ void patch_plan_make(struct patch_plan *plan, uint32_t number, struct site_table
 {
     *plan = (struct patch_plan){.first_site = first_site, .end_site = (uint32_t)table->sites.count};
     plan->thrower = thrower_of(file);
-    plan->embedded_code = embedded_code_find(file);
+    plan->embedded_code = runtime_embedded_code(file);
     struct planning planning = {file, &plan->code};
     buffer_fixed(&plan->code.bytes, 0, sizeof(uint64_t));
     bool is_rewritten = first_site < plan->end_site && elf_has_text_relocations(file->elf);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "capture/calls/runtimes.h"
 #include "model/call_events.h"
 #include "symbols/demangle.h"
 
@@ -317,18 +318,6 @@ static void choose_at(struct choice *choice, const struct symbol *first, const s
     }
 }
 
-static const char *foreign_runtime(const struct code_file *file)
-{
-    if (section_find(file->elf, ".go.buildinfo", NULL) ||
-        section_find(file->elf, ".gopclntab", NULL))
-        return "Go moves its stacks and reads the return addresses in them";
-    VECTOR_EACH(symbol, &file->symbols.symbols) {
-        if (text_equals(symbol->name, "caml_start_program") || text_equals(symbol->name, "StgRun"))
-            return "its garbage collector reads return addresses";
-    }
-    return NULL;
-}
-
 struct code_file *site_table_choose(struct site_table *table, struct binary *binary,
                                     bool is_program)
 {
@@ -343,7 +332,7 @@ struct code_file *site_table_choose(struct site_table *table, struct binary *bin
     struct code_file *file = choice.file = code_file_open(binary, choice.patterns.count);
     vector_push(&table->searched, binary_share(binary));
     if (file->elf && choice.patterns.count)
-        choice.foreign = foreign_runtime(file);
+        choice.foreign = runtime_refusal(file);
     if (file->elf && wants_own && is_program && !elf_interpreter(file->elf))
         choice.own_code = code_file_debug_info(file);
     const struct symbol *names = file->names.items;

@@ -1,9 +1,31 @@
-#include "capture/calls/embedded_code.h"
+#include "capture/calls/runtimes.h"
 
 #include "base/text.h"
 
-// The builtins take over a megabyte. An add-on has some of V8's inline functions, and none of them.
+// V8's builtins take over a megabyte. An add-on has some of V8's inline functions, and none of
+// them.
 #define LEAST_BYTES KIB(256)
+
+// A JIT's output, saved as a library by Mono or Dart.
+static bool is_all_generated(const struct code_file *file)
+{
+    static const char *const marks[] = {"mono_aot_file_info", "_kDart*SnapshotInstructions", NULL};
+    return file->elf && elf_exports(file->elf, marks);
+}
+
+const char *runtime_refusal(const struct code_file *file)
+{
+    if (section_find(file->elf, ".go.buildinfo", NULL) ||
+        section_find(file->elf, ".gopclntab", NULL))
+        return "Go moves its stacks and reads the return addresses in them";
+    // The sections are those of GraalVM's and .NET's native programs.
+    bool collects = is_all_generated(file) || section_find(file->elf, ".svm_heap", NULL) ||
+                    section_find(file->elf, "__managedcode", NULL);
+    VECTOR_EACH(symbol, &file->symbols.symbols)
+        collects |=
+            text_equals(symbol->name, "caml_start_program") || text_equals(symbol->name, "StgRun");
+    return collects ? "its garbage collector reads return addresses" : NULL;
+}
 
 static bool has_v8(const struct code_file *file)
 {
@@ -25,9 +47,11 @@ static void consider(const struct cfi_section *section, uint64_t start, uint64_t
         *widest = (struct code_stretch){start, end - start};
 }
 
-// Their symbols are local, and may be stripped. They are the widest stretch with no unwind entry.
-struct code_stretch embedded_code_find(struct code_file *file)
+// The builtins' symbols may be stripped. They are the widest stretch with no unwind entry.
+struct code_stretch runtime_embedded_code(struct code_file *file)
 {
+    if (is_all_generated(file))
+        return (struct code_stretch){0, UINT64_MAX};
     struct code_stretch widest = {0};
     if (!has_v8(file))
         return widest;
