@@ -30,7 +30,8 @@ endfunction()
 
 # sonde_preloaded_agent(KIND SOURCE...): lib/sonde/libsonde-KIND.so, where the recorder looks for it.
 function(sonde_preloaded_agent kind)
-    sonde_agent(sonde-${kind} MODULE ${SONDE_AGENT_DIRECTORY}/exec.c ${ARGN})
+    sonde_agent(sonde-${kind} MODULE ${SONDE_AGENT_DIRECTORY}/exec.c
+                ${SONDE_AGENT_DIRECTORY}/readable.c ${ARGN})
     set_target_properties(sonde-${kind} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/sonde)
     install(TARGETS sonde-${kind} DESTINATION lib/sonde)
 endfunction()

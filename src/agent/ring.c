@@ -42,7 +42,9 @@ static bool take_slot(size_t index)
         return false;
     ring->slot = &control->slots[index];
     ring->slot->is_borrowed = syscall(SYS_getpid) != control->layout.pid;
-    syscall(SYS_prctl, PR_GET_NAME, ring->slot->comm);
+    // The recorder knows the first thread's name, and sshd's sandbox kills for this call.
+    if (ring->slot->tid != control->layout.pid)
+        syscall(SYS_prctl, PR_GET_NAME, ring->slot->comm);
     uint64_t head = ring->slot->head;
     ring->next = ring->limit = ring->words + head % capacity_words();
     ring->lap = head - head % capacity_words();

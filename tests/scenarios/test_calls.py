@@ -409,6 +409,15 @@ class Harm(Tracing):
         self.trace(program, "naps", 0)
         self.assertEqual("LeakSanitizer" in self.recorded.stderr, "LeakSanitizer" in plain.stderr)
 
+    def test_a_sandbox_that_kills(self):
+        profile = self.trace(build("sandboxed.c"), flags=["--calls", "slow", "--heap"])
+        self.assertEqual(counts(profile), {"slow": 2})
+        slowest = sorted(profile.tables["slowest"], key=lambda row: row["begin_ns"])
+        self.assertEqual(
+            [(row["stack"][:2], "main" in row["stack"], row["has_all_callers"]) for row in slowest],
+            [(["slow", "work"], False, True), (["slow", "work"], True, True)],
+        )
+
     def test_no_writable_code(self):
         deny = (
             "import ctypes, os, sys; ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) and sys.exit(77);"

@@ -36,6 +36,15 @@ bool record_write(unsigned tag, uint64_t value, const uint64_t *words, size_t co
 // The thread is jumping away, perhaps out of a signal handler that interrupted a record.
 void record_abandon(void);
 
+// stack_copy.c
+enum {
+    STACK_COPY_WORDS = KIB(28) / sizeof(uint64_t)
+};
+// Call it on the first thread, with an address above its first frame.
+void stack_copy_start(const void *top);
+// Copies the calling thread's stack from `sp` up. Returns how many words that gave.
+size_t stack_copy(uint64_t *to, const uint64_t *sp);
+
 // landmarks_x86_64.c
 void landmark_pass(enum site_role role, uint64_t *slot, const uint64_t *arguments);
 

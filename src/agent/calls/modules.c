@@ -187,6 +187,7 @@ void modules_update(void)
 __attribute__((constructor)) static void start(int count, char **arguments, char **environment)
 {
     environ = environ ?: environment;
+    stack_copy_start(arguments);
     instrumented_find_next_hooks();
     link_open();
     if (!link_is_on())

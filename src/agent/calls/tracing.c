@@ -1,10 +1,5 @@
 // What happens at each entry and exit.
 
-#include <errno.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include "agent/calls/agent.h"
 
 enum {
@@ -12,8 +7,6 @@ enum {
     STUB_RETURN = 8, // where the function returns to, in its stub
 
     BEGINNING_COUNT = 16,
-    STACK_COPY_PAGES = 7,
-    PAGE_BYTES = 4096,
 };
 
 // Words below the slot, which the hooks share with the quick paths.
@@ -215,23 +208,6 @@ QUICK void sonde_try_entry(uint64_t *slot)
     ring_commit(record, stub ? TAG_ENTER : TAG_TAIL, 1, (uintptr_t)slot / 8);
 }
 
-// The kernel does the copying, since nothing here knows where the stack ends.
-static size_t copy_stack(void *to, uint8_t *from)
-{
-    struct iovec pages[STACK_COPY_PAGES];
-    size_t total = 0;
-    for (size_t i = 0; i < STACK_COPY_PAGES; i++) {
-        pages[i].iov_base = from + total;
-        pages[i].iov_len = PAGE_BYTES - (uintptr_t)(from + total) % PAGE_BYTES;
-        total += pages[i].iov_len;
-    }
-    int saved = errno;
-    long copied = syscall(SYS_process_vm_readv, syscall(SYS_gettid), &(struct iovec){to, total}, 1L,
-                          pages, (long)STACK_COPY_PAGES, 0L);
-    errno = saved;
-    return copied < 0 ? 0 : (size_t)copied;
-}
-
 // The bar rises with each stack, so that a function gives few, and its slowest call always one.
 COLD static bool leave_with_stack(uint64_t *slot, uint64_t frame_pointer, uint32_t site,
                                   uint64_t stamp, uint64_t stamps)
@@ -239,15 +215,15 @@ COLD static bool leave_with_stack(uint64_t *slot, uint64_t frame_pointer, uint32
     if (stamps <= slow_stamps[site] || ring_of_thread->busy)
         return false;
     slow_stamps[site] += (stamps - slow_stamps[site]) / 8;
-    struct wire_record *record = record_reserve_slowly(2 + STACK_COPY_PAGES * PAGE_BYTES / 8);
+    struct wire_record *record = record_reserve_slowly(2 + STACK_COPY_WORDS);
     if (!record)
         return true;
     record->stamp = stamp;
     record->words[0] =
         sonde_real_returns[(*slot - (uintptr_t)sonde_return_stubs) / RETURN_STUB_BYTES];
     record->words[1] = frame_pointer;
-    size_t bytes = copy_stack(record->words + 2, (uint8_t *)(slot + 1));
-    ring_commit(record, TAG_LEAVE, 2 + bytes / 8, (uintptr_t)slot / 8);
+    size_t count = stack_copy(record->words + 2, slot + 1);
+    ring_commit(record, TAG_LEAVE, 2 + count, (uintptr_t)slot / 8);
     return true;
 }
 

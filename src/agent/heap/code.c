@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <sys/auxv.h>
 
-#include "agent/heap/readable.h"
+#include "agent/readable.h"
 
 enum {
     MAX_ANNOUNCED = 4096,

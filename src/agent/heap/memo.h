@@ -6,8 +6,8 @@
 // first word that differs chooses the next stack to try.
 #pragma once
 
-#include "agent/heap/readable.h"
 #include "agent/heap/trail.h"
+#include "agent/readable.h"
 
 enum {
     MEMO_LINK_BITS = 14,

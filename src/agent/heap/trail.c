@@ -3,8 +3,8 @@
 #include "agent/calls/return_stubs.h"
 #include "agent/heap/memo.h"
 #include "agent/heap/own_registers.h"
-#include "agent/heap/readable.h"
 #include "agent/link.h"
+#include "agent/readable.h"
 #include "model/core_events.h"
 
 enum {

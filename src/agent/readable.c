@@ -1,4 +1,4 @@
-#include "agent/heap/readable.h"
+#include "agent/readable.h"
 
 #include <errno.h>
 #include <sys/syscall.h>
