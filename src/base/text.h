@@ -13,6 +13,15 @@ static inline bool text_starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+static inline bool text_starts_with_any(const char *text, const char *const *prefixes)
+{
+    while (*prefixes && !text_starts_with(text, *prefixes))
+        prefixes++;
+    return *prefixes;
+}
+
+#define STARTS_WITH(text, ...) text_starts_with_any(text, (const char *const[]){__VA_ARGS__, NULL})
+
 bool text_ends_with(const char *text, const char *suffix);
 // Whether `word` is one of the comma-separated words of `list`.
 bool text_list_contains(const char *list, const char *word);

@@ -53,16 +53,22 @@ static void blame_cleanup(struct blame *blame)
 static void find_library_functions(struct blame *blame, const struct captured_table *functions,
                                    struct map *found)
 {
-    static const char *const libraries[] = {"libc.",  "libc-", "libpthread", "libstdc++",
-                                            "libc++", "ld-",   "[",          "linux-vdso"};
     for (size_t row = 0; functions && row < functions->row_count; row++) {
-        for (size_t i = 0; i < COUNT_OF(libraries); i++) {
-            if (text_starts_with(captured_text(functions, row, "module"), libraries[i]))
-                map_put(found, string_pool_intern(&blame->names,
-                                                  captured_text(functions, row, "function")))
-                    ->number = 1;
-        }
+        const char *function = captured_text(functions, row, "function");
+        if (STARTS_WITH(captured_text(functions, row, "module"), "libc.", "libc-", "libpthread",
+                        "libstdc++", "libc++", "ld-", "[", "linux-vdso"))
+            map_put(found, string_pool_intern(&blame->names, function))->number = 1;
     }
+}
+
+// A commit does not change the templates of C++'s or Rust's library, but how they are used.
+static const struct stack_step *past_templates(const struct stack_step *first)
+{
+    const struct stack_step *step = first;
+    while (step && STARTS_WITH(step->function, "std::", "__gnu_cxx::", "core::", "alloc::",
+                               "<std::", "<core::", "<alloc::"))
+        step = step->caller;
+    return step && step->kind != STEP_MARKER ? step : first;
 }
 
 static void add_report(struct blame *blame, int side, const struct captured *report)
@@ -84,9 +90,10 @@ static void add_report(struct blame *blame, int side, const struct captured *rep
                (step->kind == STEP_KERNEL || step->kind == STEP_MARKER ||
                 map_find(&skipped, string_pool_intern(&blame->names, step->function))))
             step = step->caller;
-        const struct stack_step *caller = step->caller;
+        step = past_templates(step);
+        const struct stack_step *caller = past_templates(step->caller);
         while (caller && caller->function == step->function)
-            caller = caller->caller;
+            caller = past_templates(caller->caller);
         struct tally call = {.function = string_pool_intern(&blame->names, step->function),
                              .caller =
                                  string_pool_intern(&blame->names, caller ? caller->function : "")};

@@ -33,6 +33,15 @@ class Compare(Scenario):
             (self.suspects[0]["function"], self.suspects[0]["caller"]), ("checksum", "main")
         )
 
+    @needs_perf
+    def test_time_in_templates_is_put_down_to_their_user(self):
+        program = build("searching.cpp", "-O0", compiler="g++")
+        self.compare("--threshold", "50", program, f"{program} slowly", status=1)
+        self.assertEqual(
+            (self.suspects[0]["function"].split("(")[0], self.suspects[0]["caller"]),
+            ("is_known", "main"),
+        )
+
     def test_an_improvement_is_no_failure(self):
         verdicts = self.compare("--threshold", "20", self.planted + " 200", self.planted)
         self.assertEqual((verdicts["cpu_time"]["verdict"], self.suspects), ("faster", []))

@@ -29,15 +29,6 @@ const char *syscall_object(const char *name)
     return polls && !strstr(name, "_ctl") ? "any of several descriptors" : NULL;
 }
 
-static bool starts_with_any(const char *text, const char *const *prefixes)
-{
-    while (*prefixes && !text_starts_with(text, *prefixes))
-        prefixes++;
-    return *prefixes;
-}
-
-#define STARTS_WITH(text, ...) starts_with_any(text, (const char *const[]){__VA_ARGS__, NULL})
-
 static bool is_runtime(const struct function *function)
 {
     return function->kind == STEP_MARKER ||
