@@ -281,6 +281,7 @@ class Text(Importing):
             ("Function Stack,CPU Time:Total\nTotal,100\n", "no column 'CPU Time:Self'"),
             ('[{"ph":"X","ts":"noon"}]', "'noon' is not a time"),
             ('{"traceEvents":[{"ph":"X",}]}', "JSON at byte 27"),
+            ('{"head":{"callFrame":{}},"samples":[{"size":8,"nodeId":1}]}', "heap profile of V8"),
             (foreign.pprof(-1), "negative"),
             (b"2ELIFREP" + bytes(200), "big-endian"),
         ]:

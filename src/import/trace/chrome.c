@@ -179,6 +179,8 @@ static struct error *on_value(void *context, int part, const char *key, const ch
 {
     struct parser *parser = context;
     struct piece *piece = &parser->piece;
+    if (part == PART_SAMPLE && text_equals(key, "nodeId"))
+        return error_new("it is a heap profile of V8's; only its CPU profiles are read");
     if (part == PART_EVENT || part == PART_SAMPLE)
         return set_item(parser, key, text);
     if (part == PART_ARGUMENTS && text_equals(key, "name")) {
