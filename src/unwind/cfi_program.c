@@ -4,7 +4,8 @@
 #include "unwind/cfi.h"
 
 enum {
-    MAX_REMEMBERED_ROWS = 8
+    USUAL_REMEMBERED_ROWS = 1,
+    MAX_REMEMBERED_ROWS = 8,
 };
 
 struct machine {
@@ -16,6 +17,7 @@ struct machine {
     const struct cfi_row *initial_row;
     struct cfi_row *remembered;
     size_t remembered_count;
+    size_t remembered_capacity;
 };
 
 // Registers that a walk has no use for, such as vector registers, are dropped.
@@ -160,7 +162,7 @@ static bool run_instruction(struct machine *machine, uint8_t opcode)
             cfi_read_pointer(&machine->in, machine->entry->pointer_encoding, machine->section);
         return true;
     case DW_CFA_remember_state:
-        if (machine->remembered_count == MAX_REMEMBERED_ROWS)
+        if (machine->remembered_count == machine->remembered_capacity)
             return false;
         machine->remembered[machine->remembered_count++] = *machine->row;
         return true;
@@ -204,10 +206,10 @@ static void enclose_link(const struct cfi_entry *entry, struct cfi_row *row)
         rule->offset = (int64_t)((uint64_t)rule->offset - pushed);
 }
 
-bool cfi_row_at(const struct cfi_section *section, const struct cfi_entry *entry, uint64_t address,
-                struct cfi_row *row)
+static bool find_row(const struct cfi_section *section, const struct cfi_entry *entry,
+                     uint64_t address, struct cfi_row *row, struct cfi_row *remembered,
+                     size_t capacity)
 {
-    struct cfi_row remembered[MAX_REMEMBERED_ROWS];
     *row = (struct cfi_row){0};
     struct machine machine = {
         .section = section,
@@ -216,6 +218,7 @@ bool cfi_row_at(const struct cfi_section *section, const struct cfi_entry *entry
         .row = row,
         .initial_row = row,
         .remembered = remembered,
+        .remembered_capacity = capacity,
     };
     if (entry->return_register >= REGISTER_COUNT ||
         !run_program(&machine, entry->initial_program, address))
@@ -227,4 +230,21 @@ bool cfi_row_at(const struct cfi_section *section, const struct cfi_entry *entry
     if (HAS_LINK_REGISTER)
         enclose_link(entry, row);
     return row->cfa.how != CFI_UNSPECIFIED;
+}
+
+__attribute__((noinline)) static bool find_nested_row(const struct cfi_section *section,
+                                                      const struct cfi_entry *entry,
+                                                      uint64_t address, struct cfi_row *row)
+{
+    struct cfi_row remembered[MAX_REMEMBERED_ROWS];
+    return find_row(section, entry, address, row, remembered, COUNT_OF(remembered));
+}
+
+// This also runs on a target's stack, which may be small, and compilers do not nest states.
+bool cfi_row_at(const struct cfi_section *section, const struct cfi_entry *entry, uint64_t address,
+                struct cfi_row *row)
+{
+    struct cfi_row remembered[USUAL_REMEMBERED_ROWS];
+    return find_row(section, entry, address, row, remembered, COUNT_OF(remembered)) ||
+           find_nested_row(section, entry, address, row);
 }

@@ -409,6 +409,15 @@ class Harm(Tracing):
         self.trace(program, "naps", 0)
         self.assertEqual("LeakSanitizer" in self.recorded.stderr, "LeakSanitizer" in plain.stderr)
 
+    def test_thread_sanitizer(self):
+        for compiler in "gcc", "clang":
+            with self.subTest(compiler):
+                program = build("counted.c", "-fsanitize=thread", compiler=compiler)
+                if run(program, "naps", 1, status=None).returncode:
+                    self.skipTest("needs a kernel whose address layout the sanitizer knows")
+                profile = self.trace(program, "naps", 4, flags=["--calls", "libc:usleep"])
+                self.assertEqual(counts(profile), {"usleep": 4})
+
     def test_a_sandbox_that_kills(self):
         profile = self.trace(build("sandboxed.c"), flags=["--calls", "slow", "--heap"])
         self.assertEqual(counts(profile), {"slow": 2})

@@ -1,4 +1,5 @@
 """The heap of programs that sonde launches, and the view of it."""
+import itertools
 import os
 import re
 import shutil
@@ -189,6 +190,23 @@ class Allocators(HeapScenario):
         self.assertEqual(profile.quality["whole_stack_ratio"], 1)
         profile = self.record_heap(self.linked_in(), "big")
         self.assertEqual(figures(profile, "big_leak"), (500, *[50_000_000] * 3, 0))
+
+    def test_other_sanitizers(self):
+        # The leak sanitizer would fail the program for what it is meant to do.
+        environment = {**os.environ, "LSAN_OPTIONS": "detect_leaks=0"}
+        for compiler, sanitizer in itertools.product(("gcc", "clang"), ("thread", "leak")):
+            with self.subTest(compiler=compiler, sanitizer=sanitizer):
+                program = build("leak.c", f"-fsanitize={sanitizer}", compiler=compiler)
+                if run(program, status=None, env=environment).returncode:
+                    self.skipTest("needs a kernel whose address layout the sanitizer knows")
+                profile = self.record_heap(program, env=environment)
+                self.assertEqual(total(profile, "lose", "leaked_bytes"), 101_000)
+
+    def test_nested_unwind_states_and_a_small_stack(self):
+        profile = self.record_heap(build("nested_states.c", "-Wl,-z,now"))
+        self.assertEqual(total(profile, "nested", "leaked_bytes"), 1000)
+        self.assertEqual(total(profile, "cramped", "leaked_bytes"), 10)
+        self.assertEqual(profile.quality["whole_stack_ratio"], 1)
 
     def test_address_sanitizer_keeps_its_report(self):
         def report(result):

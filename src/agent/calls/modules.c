@@ -23,6 +23,17 @@ static struct loaded_module modules[MAX_PATCHED_MODULES]; // a free one has no e
 static size_t modules_used;
 static bool is_refused;
 
+// A sanitizer in the program has its own of these, which do not work as early as the agent starts.
+static __typeof__(&dl_iterate_phdr) list_modules;
+static __typeof__(&clock_gettime) read_clock;
+
+// Only this library sees it.
+__attribute__((visibility("hidden"))) __typeof__(clock_gettime) own_clock __asm__("clock_gettime");
+int own_clock(clockid_t clock, struct timespec *time)
+{
+    return read_clock(clock, time);
+}
+
 extern const char _Unwind_RaiseException[] __attribute__((weak, visibility("default"))); // NOLINT
 static bool throws_with_nongnu;
 
@@ -169,7 +180,7 @@ void modules_update(void)
     doing_own_work = true;
     bool asked = false;
     call_mailbox->plan_bytes = 0;
-    dl_iterate_phdr(meet_module, &asked);
+    list_modules(meet_module, &asked);
     forget_unloaded();
     gave_up = gave_up || (asked && !await_answers());
     if (call_mailbox->is_refused && !is_refused) {
@@ -188,6 +199,8 @@ __attribute__((constructor)) static void start(int count, char **arguments, char
 {
     environ = environ ?: environment;
     stack_copy_start(arguments);
+    list_modules = dlsym(RTLD_NEXT, "dl_iterate_phdr");
+    read_clock = dlsym(RTLD_NEXT, "clock_gettime");
     instrumented_find_next_hooks();
     link_open();
     if (!link_is_on())

@@ -12,30 +12,46 @@ typedef int hook_installer(void (*)(const void *, size_t), void (*)(const void *
 
 struct code_span code_of_allocator;
 static hook_installer *install_hooks;
-static bool has_started;
+
+static void find_allocator(void)
+{
+    static bool has_looked;
+    if (has_looked)
+        return;
+    has_looked = true;
+    int saved = errno;
+    next = (struct next_functions){dlsym(RTLD_NEXT, "malloc"), dlsym(RTLD_NEXT, "calloc"),
+                                   dlsym(RTLD_NEXT, "realloc"), dlsym(RTLD_NEXT, "free")};
+    if (dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size"))
+        install_hooks = dlsym(RTLD_DEFAULT, "__sanitizer_install_malloc_and_free_hooks");
+    errno = saved;
+    // A sanitizer allocates while it sets up the functions that the rest of the start would call.
+    if (!install_hooks)
+        next_start();
+}
 
 // If dlsym() allocates while it looks for the allocator, it gets NULL, which it copes with.
 static void *first_malloc(size_t size)
 {
-    next_start();
+    find_allocator();
     return next.malloc == first_malloc ? NULL : malloc(size);
 }
 
 static void *first_calloc(size_t count, size_t size)
 {
-    next_start();
+    find_allocator();
     return next.calloc == first_calloc ? NULL : calloc(count, size);
 }
 
 static void *first_realloc(void *block, size_t size)
 {
-    next_start();
+    find_allocator();
     return next.realloc == first_realloc ? NULL : realloc(block, size);
 }
 
 static void first_free(void *block)
 {
-    next_start();
+    find_allocator();
     if (next.free != first_free)
         free(block);
 }
@@ -68,16 +84,14 @@ __attribute__((constructor)) static void open_once(void)
 
 void next_start(void)
 {
+    static bool has_started;
     if (has_started)
         return;
     has_started = true;
+    find_allocator();
     int saved = errno;
-    next = (struct next_functions){dlsym(RTLD_NEXT, "malloc"), dlsym(RTLD_NEXT, "calloc"),
-                                   dlsym(RTLD_NEXT, "realloc"), dlsym(RTLD_NEXT, "free")};
     next.free_sized = dlsym(RTLD_NEXT, "free_sized");
     next.free_aligned_sized = dlsym(RTLD_NEXT, "free_aligned_sized");
-    if (dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size"))
-        install_hooks = dlsym(RTLD_DEFAULT, "__sanitizer_install_malloc_and_free_hooks");
     code_init();
     code_of_allocator = code_span_of(next.malloc);
     if (code_span_has(code_of_allocator, (uintptr_t)dlsym(RTLD_NEXT, "getauxval")))
