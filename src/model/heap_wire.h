@@ -15,7 +15,7 @@ enum heap_setting {
 // A service keeps its dormant agent through an upgrade of sonde, so each side tells the other its
 // version, which changes whenever this file does.
 enum {
-    HEAP_WIRE_VERSION = 3,
+    HEAP_WIRE_VERSION = 4,
     HEAP_MAX_FRAMES = 4000,
     HEAP_MAX_STACK_NUMBER = 4095,
 };
@@ -32,6 +32,7 @@ enum heap_tag {
     HEAP_CODE,                            // start, end: a library; the thread waits
     HEAP_EXITING,                         // the thread waits, for a last look at the memory
     HEAP_GREETING,                        // HEAP_WIRE_VERSION; first of a thread in each visit
+    HEAP_BYPASSED,                        // it loads a library that binds to libc's allocator
 };
 
 enum heap_free_flag {

@@ -151,6 +151,17 @@ class Allocators(HeapScenario):
         self.assertNotIn("own functions", alone.notes)
         self.assertNotIn("own functions", self.record_heap(build("leak.c"), env=jemalloc).notes)
 
+    def test_a_library_that_binds_past_the_agent_is_told_of(self):
+        library = build("heap_plugin.c", "-shared", "-fPIC")
+        # It is found only by the run path of the program that calls the loader.
+        program = build("heap_binding.c", f"-Wl,--enable-new-dtags,-rpath,{library.parent}")
+        plain = self.record_heap(program, library.name, "plain")
+        self.assertEqual(total(plain, "plugin", "leaked_bytes"), 1)
+        self.assertNotIn("RTLD_DEEPBIND", plain.notes)
+        for way in "deep", "apart":
+            notes = self.record_heap(program, library.name, way).notes
+            self.assertIn("heap_binding loads libraries with RTLD_DEEPBIND or dlmopen", notes)
+
     def test_a_programs_own_operators_stay_in_use(self):
         self.assert_forms(
             self.record_heap(build("heap_new.cpp", "-std=c++17", "-DREPLACE", compiler="g++")), 48

@@ -272,6 +272,12 @@ void witness_settle(bool took_place)
     write_words(HEAP_SETTLED, took_place, 0, 0, 0);
 }
 
+void witness_bypass(void)
+{
+    if (link_state() && is_recording())
+        write_words(HEAP_BYPASSED, 0, 0, 0, 0);
+}
+
 void witness_map(enum heap_function function, const void *address, size_t size,
                  const struct caller *caller)
 {

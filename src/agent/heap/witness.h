@@ -63,6 +63,9 @@ void *witness_leave(enum heap_function function, void *block, size_t size,
 bool witness_free(const void *block, bool is_tentative, const void *return_address);
 void witness_settle(bool took_place);
 
+// A library is about to be loaded whose calls will not come here.
+void witness_bypass(void);
+
 // Mappings are few, and all are recorded.
 void witness_map(enum heap_function function, const void *address, size_t size,
                  const struct caller *caller);

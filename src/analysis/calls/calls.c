@@ -257,7 +257,7 @@ static struct error *calls_finish(void *state)
         quality_note(
             context->quality,
             view->paths.count
-                ? "Nothing that was traced was called."
+                ? "No traced call was seen."
                 : "There are no timed calls here. Record with --calls, --usdt or --probes.");
     return NULL;
 }

@@ -391,8 +391,8 @@ static struct error *patched_stop(struct source *source)
     struct patched *patched = (struct patched *)source;
     hub_stop(patched->hub);
     if (!hub_join_count(patched->hub))
-        return error_new("--calls: the command did not load the agent, as static and setuid "
-                         "programs do not; try --uprobes");
+        return error_new("--calls: the command did not load the agent: it was ended first, or is "
+                         "static or setuid, which needs --uprobes");
     return site_table_check(&patched->log.table);
 }
 

@@ -241,6 +241,11 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
     } else if (record->tag == HEAP_SETTLED) {
         fed->moved_file = fed->book.moving_regions.count && fed->book.moving_regions.items->is_file;
         book_settle(feed->book, holdings, &fed->book, record->value);
+    } else if (record->tag == HEAP_BYPASSED) {
+        journal_note(feed->book->journal,
+                     "%s loads libraries with RTLD_DEEPBIND or dlmopen, and their own calls of the "
+                     "allocator are not seen. " BYPASS_ADVICE,
+                     hub_task(feed->hub, thread)->comm);
     } else if (record->tag == HEAP_EXITING) {
         book_look(feed->book, holdings);
     } else if (record->tag == HEAP_MAPPED && record->count >= 2) {

@@ -61,11 +61,10 @@ void bypass_check(struct bypass_watch *watch, const struct allocator_watch *allo
             // An allocator in the program itself is probed, or has a note of its own.
             if (!exporter || allocator_knows_program(allocators, exporter->binary))
                 continue;
-            journal_note(allocators->journal,
-                         "%s uses %s's own functions, such as %s, which are not seen. Blocks that "
-                         "it gets that way are missing, and those that it frees that way show as "
-                         "leaked. To see them, start it without sonde and attach with sudo and -p.",
-                         path_base(mapping->image->path), path_base(exporter->path), *name);
+            journal_note(
+                allocators->journal,
+                "%s uses %s's own functions, such as %s, which are not seen. " BYPASS_ADVICE,
+                path_base(mapping->image->path), path_base(exporter->path), *name);
             break;
         }
     }

@@ -6,6 +6,10 @@
 #include "capture/heap/allocator.h"
 #include "state/address_space.h"
 
+#define BYPASS_ADVICE                                                                              \
+    "Blocks that are got that way are missing, and those that are freed that way show as leaked. " \
+    "To see them, start it without sonde and attach with sudo and -p."
+
 // All zeros is empty.
 struct bypass_watch {
     struct map files; // by the hash of their identity
