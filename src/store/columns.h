@@ -5,7 +5,8 @@
 #include "base/buffer.h"
 
 enum {
-    MAX_COLUMN_ROWS = 16384
+    MAX_COLUMN_ROWS = 16384,
+    MIN_DENSE_EVENTS = 2048, // to make a chunk of their own
 };
 
 // Varints. All zeros is empty.

@@ -14,10 +14,6 @@ enum {
     BYTES_PER_STRING = 24
 };
 
-enum {
-    MIN_DENSE_EVENTS = 2048 // to make a chunk of their own
-};
-
 struct stream {
     struct event_encoder encoder;
     struct repeats *repeats;

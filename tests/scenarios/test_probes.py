@@ -5,6 +5,7 @@ import platform
 import shutil
 import signal
 import subprocess
+import time
 import unittest
 
 from harness import (
@@ -181,6 +182,14 @@ class Transactions(ProbeScenario):
     def test_every_hit_is_recorded_or_counted_under_signals(self):
         totals = self.probe("signals", 200000).tables["totals"][0]
         self.assertEqual(totals["hits"] + totals["lost_hits"], int(self.recorded.stdout))
+
+    def test_a_flood_that_fits_the_ring_is_whole(self):
+        began = time.monotonic_ns()
+        profile = self.probe("burst", 200_000)
+        self.assertEqual(counts(profile), {BURST_ROUTE: 50_000})
+        # No hit takes less than a nanosecond, and no two of these transactions overlap.
+        total_ns = profile.tables["routes"][0]["total_ns"]
+        self.assertTrue(3 * 50_000 < total_ns < time.monotonic_ns() - began, total_ns)
 
     def test_a_quiet_thread_takes_little_memory(self):
         self.assertEqual(counts(self.probe("trickle", 80000)), {BURST_ROUTE: 20000})

@@ -41,6 +41,7 @@ void hit_reader_start(struct hit_reader *reader, struct hub *hub, struct writer 
 void hit_reader_cleanup(struct hit_reader *reader)
 {
     txn_assembler_cleanup(&reader->assembler);
+    free(reader->batch);
     map_cleanup(&reader->threads);
     string_pool_cleanup(&reader->names);
 }

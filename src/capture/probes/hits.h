@@ -32,6 +32,7 @@ struct hit_reader {
 
     struct slow_keeper *keeper; // NULL without --keep-slow, as is the assembler
     size_t judge;
+    struct hit_batch *batch; // for bare_hits.h; NULL until needed
     struct txn_assembler *assembler;
     uint64_t unfinished_count;
 };

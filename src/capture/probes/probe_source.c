@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "capture/probes/hits.h"
+#include "capture/probes/bare_hits.h"
 #include "capture/probes/switchboard.h"
 
 #define MEMORY_INTERVAL_NS MILLISECONDS(50)
@@ -122,6 +122,12 @@ static void on_record(void *context, struct agent_thread *thread, const struct a
     }
 }
 
+static void on_run(void *context, struct agent_thread *thread, struct agent_run *run)
+{
+    struct probed_process *probed = thread->process->state;
+    bare_hits_take(&((struct probe_source *)context)->reader, &probed->names, thread, run);
+}
+
 static void on_gap(void *context, struct agent_thread *thread, uint64_t time_ns)
 {
     hit_reader_gap(&((struct probe_source *)context)->reader, thread, time_ns);
@@ -160,6 +166,7 @@ static const struct hub_client client = {
     .loss = LOSS_PROBES,
     .join = on_join,
     .record = on_record,
+    .run = on_run,
     .gap = on_gap,
     .thread_gone = on_thread_gone,
     .leave = on_leave,
