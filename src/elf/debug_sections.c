@@ -22,13 +22,7 @@ enum {
 
 static bool is_needless(const char *name)
 {
-    static const char *const needless[] = {".debug_loc", ".debug_mac", ".debug_pub",
-                                           ".debug_frame"};
-    for (size_t i = 0; i < COUNT_OF(needless); i++) {
-        if (text_starts_with(name, needless[i]))
-            return true;
-    }
-    return false;
+    return STARTS_WITH(name, ".debug_loc", ".debug_mac", ".debug_pub", ".debug_frame");
 }
 
 // Page faults would cost as much as the unpacking.

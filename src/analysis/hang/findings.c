@@ -17,19 +17,15 @@ enum {
 // The innermost call that is the program's own and not the system's.
 static size_t own_call(const call_sites *calls)
 {
-    static const char *const system[] = {"libc.so", "libpthread", "libstdc++",
-                                         "libc++",  "ld-",        "[vdso]"};
-    // For a static program, and for inlined library code.
-    static const char *const internal[] = {"__", "pthread_", "sem_", "futex_", "std::"};
     for (size_t i = 0; i < calls->count; i++) {
         const struct call_site *call = &calls->items[i];
         bool own = call->function->kind != STEP_MARKER &&
                    !text_starts_with(call->file, "/usr/include/") &&
                    !text_ends_with(call->function->name, "@plt");
-        for (size_t j = 0; j < COUNT_OF(internal); j++)
-            own &= !text_starts_with(call->function->name, internal[j]);
-        for (size_t j = 0; j < COUNT_OF(system); j++)
-            own &= !text_starts_with(call->function->module, system[j]);
+        own &= !STARTS_WITH(call->function->module, "libc.so", "libpthread", "libstdc++", "libc++",
+                            "ld-", "[vdso]");
+        // For a static program, and for inlined library code.
+        own &= !STARTS_WITH(call->function->name, "__", "pthread_", "sem_", "futex_", "std::");
         if (own)
             return i;
     }

@@ -5,13 +5,6 @@
 // Below this, unexplained memory is the stacks and static data that every program has.
 #define NOTABLE_BYTES MIB(16)
 
-static bool starts_with_any(const char *text, const char *const *prefixes)
-{
-    while (*prefixes && !text_starts_with(text, *prefixes))
-        prefixes++;
-    return *prefixes != NULL;
-}
-
 // A standard container allocates for whoever uses it, so it counts as a part of the allocator.
 bool heap_is_allocator(const struct function *function)
 {
@@ -54,8 +47,9 @@ bool heap_is_allocator(const struct function *function)
         "libsonde-",    "libasan.",    "liblsan.",    "libtsan.",
         "libclang_rt.", "libjemalloc", "libmimalloc", "libtcmalloc",
         "libstdc++.",   "libc++.",     NULL};
-    return text_list_contains(names, function->name) || starts_with_any(function->name, prefixes) ||
-           starts_with_any(function->module, modules);
+    return text_list_contains(names, function->name) ||
+           text_starts_with_any(function->name, prefixes) ||
+           text_starts_with_any(function->module, modules);
 }
 
 static struct heap_site site_at(const struct analysis_context *context, frame_id frame,

@@ -38,13 +38,8 @@ static struct code *intern_code(struct perf_reader *reader, struct code code)
 
 static bool is_generated(const char *path)
 {
-    static const char *const starts[] = {"//anon", "/dev/zero", "/anon_hugepage", "[heap]",
-                                         "[stack", "[anon:",    "/SYSV",          "/memfd:"};
-    for (size_t i = 0; i < COUNT_OF(starts); i++) {
-        if (text_starts_with(path, starts[i]))
-            return true;
-    }
-    return !*path;
+    return !*path || STARTS_WITH(path, "//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack",
+                                 "[anon:", "/SYSV", "/memfd:");
 }
 
 static enum code_kind kind_of(const struct perf_record *record)
