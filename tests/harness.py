@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import pathlib
+import re
 import shutil
 import subprocess
 import tempfile
@@ -80,6 +81,15 @@ def privileges():
     """Prefixes for a command: as root, as an ordinary user, and as one with no perf events."""
     levels = {"ordinary": AS_ORDINARY, "seccomp": [*AS_ORDINARY, build("no_perf.c")]}
     return {"root": [], **levels} if IS_ROOT else levels
+
+
+Part = collections.namedtuple("Part", "elapsed_ns queued_ns")
+
+
+def parts_printed(text):
+    """What programs/waits.c says that each of its parts took, by function."""
+    rows = re.findall(r"^(\w+) (\d+) (\d+)$", text, re.MULTILINE)
+    return {name: Part(int(elapsed) * 1e6, int(queued) * 1e6) for name, elapsed, queued in rows}
 
 
 def line_of(source, marker):

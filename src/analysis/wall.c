@@ -1,44 +1,22 @@
 // The wall view: all of each thread's time, by what it was doing and from which stack.
-//
-// A thread's totals are measured. Its stacks are evidence of where that time went: waits for
-// blocked time, and samples for running time and for the time that it waited for a CPU. What they
-// leave unexplained goes to a marker, so that functions add up to threads.
+// What stacks leave unexplained goes to a marker, so that functions add up to threads.
 #include "analysis/analysis.h"
 #include "analysis/kernel/wakers.h"
-#include "analysis/ranking.h"
+#include "analysis/wall_evidence.h"
 #include "base/text.h"
 #include "base/units.h"
 
-enum part {
-    PART_RUNNING,
-    PART_RUNNABLE,
-    PART_THROTTLED,
-    PART_BLOCKED,
-    PART_UNKNOWN,
-    PART_COUNT
-};
-// Stacks that explain this much of a total are stretched over the rest, which is sampling error.
-#define ENOUGH_EVIDENCE_RATIO 0.8
-
-struct wall_thread {
-    thread_id id; // under its last name
-    uint64_t total_ns;
-    uint64_t parts_ns[PART_COUNT];
-    uint64_t sampled_ns;
-    uint64_t waited_ns;
+struct parts {
+    uint64_t ns[PART_COUNT];
 };
 
 struct wall {
     const struct analysis_context *context;
-    VECTOR(struct wall_thread) threads;
-    struct map thread_places; // by tid and generation; index + 1
-    struct ranking samples;   // by thread's index and stack
-    struct ranking waits;
-    uint64_t endings[STACK_ENDING_COUNT];
+    struct wall_evidence evidence;
     uint64_t totals_ns[PART_COUNT];
     struct call_tree tree;
-    struct ranking paths;               // by comm and call
-    VECTOR(struct wall_thread) by_call; // only the parts are used
+    struct ranking paths; // by comm and call
+    VECTOR(struct parts) by_call;
 };
 
 static void *wall_create(const struct analysis_context *context)
@@ -52,69 +30,18 @@ static void *wall_create(const struct analysis_context *context)
 static void wall_destroy(void *state)
 {
     struct wall *wall = state;
-    vector_free(&wall->threads);
+    wall_evidence_cleanup(&wall->evidence);
     vector_free(&wall->by_call);
-    map_cleanup(&wall->thread_places);
-    ranking_cleanup(&wall->samples);
-    ranking_cleanup(&wall->waits);
     ranking_cleanup(&wall->paths);
     call_tree_cleanup(&wall->tree);
     free(wall);
 }
 
-static uint32_t thread_index(struct wall *wall, thread_id id)
-{
-    const struct thread *thread = catalog_thread(wall->context->catalog, id);
-    union map_value *place = map_put(&wall->thread_places, thread_key(thread));
-    if (!place->number) {
-        vector_push(&wall->threads, (struct wall_thread){0});
-        place->number = wall->threads.count;
-    }
-    wall->threads.items[place->number - 1].id = id;
-    return (uint32_t)place->number - 1;
-}
-
-static void add_times(struct wall_thread *thread, const struct filter *filter,
-                      const struct event *event)
-{
-    const struct thread_time_event *time = event->thread_time;
-    uint64_t throttled_ns = min_u64(time->throttled_ns, time->runnable_ns);
-    const uint64_t parts[PART_COUNT] = {
-        time->running_ns, time->runnable_ns - throttled_ns, throttled_ns, time->blocked_ns,
-        excess_u64(time->span_ns, time->running_ns + time->runnable_ns + time->blocked_ns)};
-    for (enum part part = 0; part < PART_COUNT; part++) {
-        uint64_t inside_ns = filter_prorate(filter, event->time_ns, time->span_ns, parts[part]);
-        thread->parts_ns[part] += inside_ns;
-        thread->total_ns += inside_ns;
-    }
-}
-
 static void wall_consume(void *state, struct event_batch events)
 {
     struct wall *wall = state;
-    const struct analysis_context *context = wall->context;
-    for (const struct event *event = events.items; event < events.items + events.count; event++) {
-        bool is_sample = event->kind == EVENT_SAMPLE &&
-                         sampled_event_is_clock(
-                             catalog_string(context->catalog, (string_id)event->sample->event));
-        if (!is_sample && event->kind != EVENT_WAIT && event->kind != EVENT_THREAD_TIME)
-            continue;
-        uint32_t index = thread_index(wall, event->thread);
-        struct wall_thread *thread = &wall->threads.items[index];
-        if (event->kind == EVENT_THREAD_TIME) {
-            add_times(thread, context->filter, event);
-            continue;
-        }
-        uint64_t ns = is_sample ? event->sample->weight
-                                : filter_prorate(context->filter, event->time_ns,
-                                                 event->wait->span_ns, event->wait->span_ns);
-        uint64_t stack = is_sample ? event->sample->stack : event->wait->stack;
-        ranking_add(is_sample ? &wall->samples : &wall->waits, key_pair(index, (stack_id)stack),
-                    (struct cost){1, ns});
-        *(is_sample ? &thread->sampled_ns : &thread->waited_ns) += ns;
-        wall->endings[min_u64(is_sample ? event->sample->ending : event->wait->ending,
-                              STACK_CUT_NO_RULE)]++;
-    }
+    for (size_t i = 0; i < events.count; i++)
+        wall_evidence_add(&wall->evidence, wall->context, &events.items[i]);
 }
 
 static void add_path(struct wall *wall, const struct wall_thread *thread, call_id call,
@@ -129,48 +56,31 @@ static void add_path(struct wall *wall, const struct wall_thread *thread, call_i
                                function_table_marker(wall->context->functions, leaves[part], ""));
     wall->tree.costs.items[call].self.weight += ns;
     vector_extend(&wall->by_call, wall->tree.calls.count);
-    wall->by_call.items[call].parts_ns[part] += ns;
+    wall->by_call.items[call].ns[part] += ns;
     ranking_add(&wall->paths,
                 key_pair(catalog_thread(wall->context->catalog, thread->id)->comm, call),
                 (struct cost){0, ns});
 }
 
-// How much of a part the thread's stacks are taken to explain.
-static uint64_t explained_ns(const struct wall *wall, const struct wall_thread *thread,
-                             enum part part)
-{
-    uint64_t measured_ns = thread->parts_ns[part == PART_BLOCKED ? PART_BLOCKED : PART_RUNNING];
-    uint64_t seen_ns = part == PART_BLOCKED ? thread->waited_ns : thread->sampled_ns;
-    if (!seen_ns || !measured_ns || part == PART_UNKNOWN)
-        return 0;
-    if (seen_ns >= measured_ns || (!wall->context->filter->tests_stacks &&
-                                   (double)seen_ns >= ENOUGH_EVIDENCE_RATIO * (double)measured_ns))
-        return thread->parts_ns[part];
-    return (uint64_t)((unsigned __int128)thread->parts_ns[part] * seen_ns / measured_ns);
-}
-
-static void spread(struct wall *wall, const struct ranking *evidence, enum part part)
+static void spread(struct wall *wall, enum part part)
 {
     const struct analysis_context *context = wall->context;
-    VECTOR_EACH(row, &evidence->rows) {
-        const struct wall_thread *thread = &wall->threads.items[row->key >> 32];
-        uint64_t seen_ns =
-            max_u64(1, part == PART_BLOCKED ? thread->waited_ns : thread->sampled_ns);
+    VECTOR_EACH(row, &wall->evidence.stacks[witness_of(part)].rows) {
+        const struct wall_thread *thread = &wall->evidence.threads.items[row->key >> 32];
         add_path(wall, thread,
                  call_tree_of_stack(&wall->tree, context->catalog, context->functions,
                                     (stack_id)row->key),
-                 part,
-                 (uint64_t)((unsigned __int128)explained_ns(wall, thread, part) * row->cost.weight /
-                            seen_ns));
+                 part, wall_share_ns(thread, context->filter, part, row->cost));
     }
 }
 
 static void assess(const struct wall *wall, uint64_t total_ns, uint64_t stackless_ns)
 {
     struct quality *quality = wall->context->quality;
+    const uint64_t *endings = wall->evidence.endings;
     uint64_t stacks = 0;
     for (size_t i = 0; i < STACK_ENDING_COUNT; i++)
-        stacks += wall->endings[i];
+        stacks += endings[i];
     double frames = 0;
     double named = 0;
     for (call_id id = 1; id < wall->tree.calls.count; id++) {
@@ -183,9 +93,8 @@ static void assess(const struct wall *wall, uint64_t total_ns, uint64_t stackles
     }
     quality->named_frame_ratio = frames > 0 ? named / frames : NAN;
     quality->samples = stacks;
-    quality->whole_stack_ratio = stacks ? (double)wall->endings[STACK_WHOLE] / (double)stacks : NAN;
-    quality->joined_stack_ratio =
-        stacks ? (double)wall->endings[STACK_JOINED] / (double)stacks : NAN;
+    quality->whole_stack_ratio = stacks ? (double)endings[STACK_WHOLE] / (double)stacks : NAN;
+    quality->joined_stack_ratio = stacks ? (double)endings[STACK_JOINED] / (double)stacks : NAN;
     if (wall->totals_ns[PART_THROTTLED] > total_ns / 100)
         quality_note(quality, "Threads were throttled by their cgroup's CPU quota for %s.",
                      duration_text(wall->totals_ns[PART_THROTTLED]).text);
@@ -208,12 +117,14 @@ static struct error *wall_finish(void *state)
         return error_new("the recording has no waiting time; record with --wall");
     uint64_t total_ns = 0;
     uint64_t stackless_ns = 0;
+    wall_evidence_finish(&wall->evidence);
     for (enum part part = 0; part < PART_COUNT; part++) {
-        spread(wall, part == PART_BLOCKED ? &wall->waits : &wall->samples, part);
-        VECTOR_EACH(thread, &wall->threads) {
+        spread(wall, part);
+        VECTOR_EACH(thread, &wall->evidence.threads) {
             wall->totals_ns[part] += thread->parts_ns[part];
             total_ns += thread->parts_ns[part];
-            uint64_t rest_ns = thread->parts_ns[part] - explained_ns(wall, thread, part);
+            uint64_t rest_ns =
+                thread->parts_ns[part] - wall_explained_ns(thread, context->filter, part);
             if (!rest_ns || context->filter->tests_stacks)
                 continue;
             stackless_ns += rest_ns;
@@ -258,11 +169,11 @@ static void fill_threads(void *state, struct table_sink *sink)
     const struct wall *wall = state;
     const struct catalog *catalog = wall->context->catalog;
     SCOPED(ranking) struct ranking order = {0};
-    for (size_t i = 0; i < wall->threads.count; i++)
-        ranking_add(&order, i, (struct cost){0, wall->threads.items[i].total_ns});
+    for (size_t i = 0; i < wall->evidence.threads.count; i++)
+        ranking_add(&order, i, (struct cost){0, wall->evidence.threads.items[i].total_ns});
     ranking_sort(&order);
     VECTOR_EACH(row, &order.rows) {
-        const struct wall_thread *tally = &wall->threads.items[row->key];
+        const struct wall_thread *tally = &wall->evidence.threads.items[row->key];
         const struct thread *thread = catalog_thread(catalog, tally->id);
         if (is_shown(wall, tally->total_ns) &&
             !SINK_ROW(sink, cell_number(thread->pid), cell_number(thread->tid),
@@ -280,12 +191,12 @@ static void fill_functions(void *state, struct table_sink *sink)
     size_t count = function_table_count(functions);
     // Each call's parts, with its callees'.
     SCOPED(memory)
-    struct wall_thread *calls = memory_copy(wall->by_call.items, tree->calls.count * sizeof *calls);
+    struct parts *calls = memory_copy(wall->by_call.items, tree->calls.count * sizeof *calls);
     for (call_id id = tree->calls.count; --id;) {
         for (enum part part = 0; part < PART_COUNT; part++)
-            calls[call_tree_get(tree, id)->parent].parts_ns[part] += calls[id].parts_ns[part];
+            calls[call_tree_get(tree, id)->parent].ns[part] += calls[id].ns[part];
     }
-    SCOPED(memory) struct wall_thread *totals = NEW_ARRAY(struct wall_thread, count);
+    SCOPED(memory) struct parts *totals = NEW_ARRAY(struct parts, count);
     SCOPED(memory) bool *outermost = call_tree_find_outermost(tree, count);
     SCOPED(ranking) struct ranking order = {0};
     for (call_id id = tree->calls.count; --id;) {
@@ -293,7 +204,7 @@ static void fill_functions(void *state, struct table_sink *sink)
             continue;
         function_id function = call_tree_get(tree, id)->function;
         for (enum part part = 0; part < PART_COUNT; part++)
-            totals[function].parts_ns[part] += calls[id].parts_ns[part];
+            totals[function].ns[part] += calls[id].ns[part];
         ranking_add(&order, function, tree->costs.items[id].total);
     }
     ranking_sort(&order);
@@ -301,7 +212,7 @@ static void fill_functions(void *state, struct table_sink *sink)
         const struct function *function = function_table_get(functions, (function_id)row->key);
         if (is_shown(wall, row->cost.weight) &&
             !SINK_ROW(sink, cell_text(function->label), cell_text(function->module),
-                      PART_CELLS(row->cost.weight, totals[row->key].parts_ns)))
+                      PART_CELLS(row->cost.weight, totals[row->key].ns)))
             return;
     }
 }

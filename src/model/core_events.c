@@ -14,7 +14,8 @@ DEFINE_SCHEMA(EVENT_MAPPING, mapping, {"start", FIELD_UNSIGNED}, {"size_bytes", 
               {"existing", FIELD_UNSIGNED});
 DEFINE_SCHEMA(EVENT_THREAD_TIME, thread_time, {"span_ns", FIELD_UNSIGNED},
               {"running_ns", FIELD_UNSIGNED}, {"runnable_ns", FIELD_UNSIGNED},
-              {"blocked_ns", FIELD_UNSIGNED}, {"throttled_ns", FIELD_UNSIGNED});
+              {"blocked_ns", FIELD_UNSIGNED}, {"throttled_ns", FIELD_UNSIGNED},
+              {"woken_ns", FIELD_UNSIGNED});
 DEFINE_SCHEMA(EVENT_THREAD_STATE, thread_state, {"span_ns", FIELD_UNSIGNED},
               {"state", FIELD_UNSIGNED}, {"cpu", FIELD_UNSIGNED});
 DEFINE_SCHEMA(EVENT_WAIT, wait, {"span_ns", FIELD_UNSIGNED}, {"stack", FIELD_STACK},

@@ -80,6 +80,7 @@ struct thread_time_event {
     uint64_t runnable_ns;
     uint64_t blocked_ns;
     uint64_t throttled_ns; // the part of `runnable_ns` that is due to a cgroup's CPU quota
+    uint64_t woken_ns;     // the part of `runnable_ns` that came between a wake-up and a CPU
 };
 
 // These numbers are stored in recordings.

@@ -17,6 +17,8 @@ static const struct {
     [TRACK_SAMPLES] = {"samples", 1 << 20},
     [TRACK_UNSAMPLED] = {"unsampled", 1 << 20},
     [TRACK_WAITS] = {"waits", 1 << 18},
+    [TRACK_WOKEN] = {"woken", 1 << 17},
+    [TRACK_PREEMPTED] = {"preempted", 1 << 17},
     [TRACK_ALLOCATIONS] = {"allocations", 1 << 18},
     [TRACK_CALLS] = {"calls", 1 << 19},
     [TRACK_CPU_TIME] = {"cpu_time", 1 << 17},
@@ -143,6 +145,16 @@ static void add_counters(struct tracks *tracks, const struct event *event)
     }
 }
 
+static void add_queued(void *listener, const struct queued_share *share)
+{
+    struct tracks *tracks = listener;
+    page_series_add(&tracks->series[share->was_woken ? TRACK_WOKEN : TRACK_PREEMPTED],
+                    (struct series_row){tracks_time(tracks, share->end_ns), share->span_ns,
+                                        tracks_thread(tracks, share->thread),
+                                        page_stacks_node(&tracks->stacks, share->stack), 0,
+                                        share->queued_ns});
+}
+
 static void add_event(struct tracks *tracks, const struct event *event)
 {
     const struct filter *filter = tracks->context->filter;
@@ -168,6 +180,7 @@ static void add_event(struct tracks *tracks, const struct event *event)
                                 .key = tracks_label(tracks, event->loss->what),
                                 .count = event->loss->count});
     thread_states_add(tracks, event);
+    wall_evidence_add(&tracks->wall, tracks->context, event);
     page_transactions_take(tracks->transactions, event);
 }
 
@@ -192,6 +205,7 @@ static void tracks_init(struct tracks *tracks, const struct analysis_context *co
     *tracks = (struct tracks){
         .context = context,
         .cpu = analysis_cpu.create(context),
+        .wall = {.on_share = add_queued, .listener = tracks},
         .calls.catalog = context->catalog,
         .heap_interval_bytes = info_number(context->info, "heap.interval_bytes", 0),
     };
@@ -208,6 +222,7 @@ static void tracks_init(struct tracks *tracks, const struct analysis_context *co
 static void tracks_cleanup(struct tracks *tracks)
 {
     analysis_cpu.destroy(tracks->cpu);
+    wall_evidence_cleanup(&tracks->wall);
     page_transactions_destroy(tracks->transactions);
     page_stacks_cleanup(&tracks->stacks);
     for (enum track_kind kind = 0; kind < TRACK_COUNT; kind++)
@@ -238,6 +253,7 @@ static struct error *read_events(struct tracks *tracks, struct recording *record
             add_event(tracks, &events.items[i]);
     }
     thread_states_finish(tracks);
+    wall_evidence_finish(&tracks->wall);
     vector_extend(&tracks->place_of_id, tracks->cpu->threads.count);
     cpu_profile_find_gaps(tracks->cpu);
     add_unsampled(tracks);

@@ -2,6 +2,7 @@
 // and adds up the stacks of any threads and time.
 #pragma once
 
+#include "analysis/wall_evidence.h"
 #include "page/series.h"
 #include "page/stacks.h"
 #include "pipeline/report.h"
@@ -12,6 +13,8 @@ enum track_kind {
     TRACK_SAMPLES,     // node, samples, their weight
     TRACK_UNSAMPLED,   // node of a marker, 0, CPU time that no sample stands for
     TRACK_WAITS,       // node, 1, time
+    TRACK_WOKEN,       // node, 0, the part of its waits that was spent waiting for a CPU
+    TRACK_PREEMPTED,   // node, 0, other time spent so
     TRACK_ALLOCATIONS, // node, blocks, bytes
     TRACK_CALLS,       // node, 1, self time
     TRACK_CPU_TIME,    // thread_state, 0, time
@@ -49,6 +52,7 @@ struct tracks {
     struct string_pool labels;
 
     struct cpu_profile *cpu;
+    struct wall_evidence wall;
     struct page_transactions *transactions;
     struct call_reader calls;
     u32_vector site_of_allocation; // by stack

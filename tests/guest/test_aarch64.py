@@ -1,7 +1,7 @@
 """sonde on Arm, and this machine's sonde recording there. aarch64.sh does it all in one boot."""
 import shutil
 
-from harness import ROOT, SHARED, Profile, build, run
+from harness import ROOT, SHARED, Profile, build, parts_printed, run
 from machine import ARM_BUILD, HERE, GuestScenario, run_in_arm_guest
 
 
@@ -138,9 +138,12 @@ class Arm(GuestScenario):
 
     def test_four_quarters(self):
         profile = self.profile("quarters", view="wall")
+        parts = parts_printed(self.log("quarters"))
         for name in ("sleeping", "on_mutex", "on_pipe"):
             blocked_ns = profile.function(name)["blocked_ns"]
-            self.assertAlmostEqual(blocked_ns, 1e9, delta=3e8, msg=profile.stacks)
+            self.assertAlmostEqual(
+                blocked_ns, parts[name].elapsed_ns, delta=3e8, msg=profile.stacks
+            )
 
     def test_a_deadlock(self):
         self.assertRegex(self.log("deadlock", 124), "Deadlock.*take_two.*first_lock")

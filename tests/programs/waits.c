@@ -1,9 +1,13 @@
 // Known amounts of waiting. "quarters": a second each of computing, sleeping, a mutex and a pipe.
+// "woken": computes, sleeps, then is woken time and again by a thread that keeps its CPU.
+// "naps": computes and sleeps by turns. These three print what each part really took.
 // "early": prints how many waits returned before their time. "many": blocks from 50,000 stacks.
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -21,6 +25,25 @@ static long now_ms(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
+
+static long queued_ms(void)
+{
+    char line[100] = "0 0";
+    FILE *counters = fopen("/proc/thread-self/schedstat", "r");
+    if (!counters || !fgets(line, sizeof line, counters))
+        abort();
+    fclose(counters);
+    return strtol(strchr(line, ' '), NULL, 10) / 1000000;
+}
+
+// Prints the function's name, its time, and how much of that it waited for a CPU, in milliseconds.
+#define TIMED(function)                                                            \
+    do {                                                                           \
+        long began = now_ms();                                                     \
+        long queued = queued_ms();                                                 \
+        function();                                                                \
+        printf("%s %ld %ld\n", #function, now_ms() - began, queued_ms() - queued); \
+    } while (0)
 
 SEPARATE void computing(void)
 {
@@ -40,10 +63,11 @@ SEPARATE void on_mutex(void)
     AFTER_CALL();
 }
 
-SEPARATE int on_pipe(void)
+SEPARATE void on_pipe(void)
 {
     char byte;
-    return read(ends[0], &byte, 1) != 1;
+    if (read(ends[0], &byte, 1) != 1)
+        abort();
 }
 
 static void *release_later(void *unused)
@@ -63,10 +87,66 @@ static int quarters(void)
     if (pipe(ends) != 0 || pthread_create(&helper, NULL, release_later, NULL) != 0)
         return 1;
     pthread_barrier_wait(&together);
-    computing();
-    sleeping();
-    on_mutex();
-    return on_pipe();
+    TIMED(computing);
+    TIMED(sleeping);
+    TIMED(on_mutex);
+    TIMED(on_pipe);
+    return 0;
+}
+
+enum {
+    TURNS = 300
+};
+
+static void *wake_and_keep_the_cpu(void *unused)
+{
+    pthread_barrier_wait(&together);
+    for (int turn = 0; turn < TURNS; turn++) {
+        usleep(2000);
+        if (write(ends[1], "", 1) != 1)
+            abort();
+        BURN(4);
+    }
+    return unused;
+}
+
+SEPARATE void taking_turns(void)
+{
+    // A thread of this class gives way to any other.
+    if (sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) != 0)
+        abort();
+    pthread_barrier_wait(&together);
+    for (int turn = 0; turn < TURNS; turn++)
+        on_pipe();
+}
+
+static int woken(void)
+{
+    pthread_t waker;
+    cpu_set_t here = {0};
+    CPU_SET(sched_getcpu(), &here);
+    pthread_barrier_init(&together, NULL, 2);
+    if (sched_setaffinity(0, sizeof here, &here) != 0 || pipe(ends) != 0 ||
+        pthread_create(&waker, NULL, wake_and_keep_the_cpu, NULL) != 0)
+        return 1;
+    TIMED(computing);
+    TIMED(sleeping);
+    TIMED(taking_turns);
+    return 0;
+}
+
+SEPARATE void napping(void)
+{
+    for (int turn = 0; turn < 100; turn++) {
+        BURN(5 + turn * 7 % 20);
+        usleep(1000 * (5 + turn * 13 % 20));
+    }
+}
+
+static int naps(void)
+{
+    TIMED(napping);
+    return 0;
 }
 
 static void *alternate(void *way)
@@ -114,5 +194,9 @@ int main(int count, char **words)
     const char *mode = count > 1 ? words[1] : "";
     for (unsigned path = 0; strcmp(mode, "many") == 0 && path < 50000; path++)
         descend(path, 16);
-    return strcmp(mode, "quarters") == 0 ? quarters() : strcmp(mode, "early") == 0 ? early() : 0;
+    return strcmp(mode, "quarters") == 0 ? quarters()
+           : strcmp(mode, "woken") == 0  ? woken()
+           : strcmp(mode, "naps") == 0   ? naps()
+           : strcmp(mode, "early") == 0  ? early()
+                                         : 0;
 }

@@ -87,6 +87,7 @@ class Browser(Scenario):
         self.recorded("calls", "--calls work --calls heavy --calls light", build("shape.c"), 120)
         every = "--cpu --wall --heap --probes --counters page-faults"
         self.recorded("pipeline", every, PIPELINE, "--requests", 300, "--plant", "faults")
+        self.recorded("woken", "--wall", build("waits.c"), "woken")
         queue = ["--requests", 100, "--plant", "queue", "--delay", 200000]
         self.recorded("queued", "--probes", PIPELINE, *queue)
         self.damage("shape")

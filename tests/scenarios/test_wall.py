@@ -1,7 +1,7 @@
 """Hard cases 16 and 18 to 20, with each level of privilege."""
 import time
 
-from harness import AS_ORDINARY, Profile, Scenario, build, privileges
+from harness import AS_ORDINARY, Profile, Scenario, build, needs_perf, parts_printed, privileges
 
 PARTS = ("running_ns", "runnable_ns", "blocked_ns", "unknown_ns")
 
@@ -19,19 +19,49 @@ class Wall(Scenario):
     def wall(self, *command, prefix):
         return self.record(*command, flags=["--wall"], view="wall", prefix=prefix)
 
+    def timed(self, mode, prefix):
+        """The profile, and how long each part took by the program's clock. On a busy machine
+        that is not quite what it asked for."""
+        # Without optimisation every frame is found from the frame pointer, which /proc lacks.
+        profile = self.wall(build("waits.c", "-O0"), mode, prefix=prefix)
+        return profile, parts_printed(self.recorded.stdout)
+
+    def assert_totals(self, profile, parts, tolerance):
+        for name, part in parts.items():
+            delta = tolerance * part.elapsed_ns
+            row = profile.function(name)
+            self.assertAlmostEqual(total(row), part.elapsed_ns, delta=delta, msg=profile.tables)
+
     def test_four_quarters(self):
         def check(prefix):
-            # Without optimisation every frame is found from the frame pointer, which /proc lacks.
-            profile = self.wall(build("waits.c", "-O0"), "quarters", prefix=prefix)
+            profile, parts = self.timed("quarters", prefix)
+            self.assertEqual(list(parts), ["computing", "sleeping", "on_mutex", "on_pipe"])
+            self.assert_totals(profile, parts, 0.05)
             for name in ("sleeping", "on_mutex", "on_pipe"):
-                self.assertAlmostEqual(
-                    profile.function(name)["blocked_ns"], 1e9, delta=5e7, msg=profile.stacks
-                )
-            self.assertAlmostEqual(total(profile.function("computing")), 1e9, delta=5e7)
-            self.assertEqual(profile.function("computing")["blocked_ns"] // 2e7, 0)
+                blocked_ns = parts[name].elapsed_ns - parts[name].queued_ns
+                self.assertAlmostEqual(profile.function(name)["blocked_ns"], blocked_ns, delta=5e7)
+            self.assertLess(profile.function("computing")["blocked_ns"], 2e7)
             self.assertAlmostEqual(total(profile.function("main")), 4e9, delta=2e8)
 
         self.each_privilege(check)
+
+    def test_the_wait_for_a_cpu_after_a_wake_up_goes_to_the_wait(self):
+        def check(prefix):
+            profile, parts = self.timed("woken", prefix)
+            self.assertGreater(parts["taking_turns"].queued_ns, 1e8)
+            self.assert_totals(profile, parts, 0.1)
+            runnable_ns = profile.function("taking_turns")["runnable_ns"]
+            self.assertGreater(runnable_ns, 0.6 * parts["taking_turns"].queued_ns)
+
+        self.each_privilege(check)
+
+    @needs_perf
+    def test_runnable_time_is_the_kernel_s_count(self):
+        for prefix in ([], AS_ORDINARY):
+            profile, parts = self.timed("naps", prefix)
+            queued_ns = parts["napping"].queued_ns
+            runnable_ns = profile.tables["threads"][0]["runnable_ns"]
+            self.assertAlmostEqual(runnable_ns, queued_ns, delta=5e7 + 0.1 * queued_ns)
 
     def test_the_summary_agrees_with_both_views(self):
         wall = self.wall("sh", "-c", 'sleep 0.2; "$0" 300', build("shape.c"), prefix=AS_ORDINARY)

@@ -79,6 +79,15 @@ check("waiting, heap and calls agree with their views", async () => {
     assert.deepEqual([await figure("total"), await figure("self")], [work.total_ns, work.self_ns]);
 });
 
+check("the wait for a CPU after a wake-up goes to the wait, as in the view", async () => {
+    const { functions } = report("wall", "woken").tables;
+    for (const name of ["computing", "sleeping", "taking_turns"]) {
+        await open("woken", { view: "stacks", profile: "wall", function: name });
+        const row = functions.find((row) => row.function === name);
+        assertNear(await figure("total"), row.total_ns, 1e-4);
+    }
+});
+
 check("a thinned page says so, and its totals are exact", async () => {
     const {
         totals: [totals],

@@ -122,6 +122,7 @@ static void emit_entry(struct ledger *ledger, struct account_entry *entry, struc
         .running_ns = totals[ACTIVITY_RUNNING],
         .runnable_ns = totals[ACTIVITY_RUNNABLE] + woken_ns,
         .blocked_ns = totals[ACTIVITY_BLOCKED] - woken_ns,
+        .woken_ns = woken_ns,
     };
     event.span_ns =
         totals[ACTIVITY_UNKNOWN] + event.running_ns + event.runnable_ns + event.blocked_ns;

@@ -12,12 +12,19 @@
 #define SPIN_NS MICROSECONDS(100)
 #define LONGEST_NAP_NS MICROSECONDS(250)
 
-int stopper_request(struct stopper *stopper, const struct task *task)
+bool stopper_is_pending(const struct stopper *stopper, uint32_t tid)
 {
     VECTOR_EACH(thread, &stopper->pending) {
-        if (thread->tid == task->tid)
-            return 0;
+        if (thread->tid == tid)
+            return true;
     }
+    return false;
+}
+
+int stopper_request(struct stopper *stopper, const struct task *task)
+{
+    if (stopper_is_pending(stopper, task->tid))
+        return 0;
     if (ptrace(PTRACE_SEIZE, task->tid, NULL, NULL) < 0)
         return errno;
     ptrace(PTRACE_INTERRUPT, task->tid, NULL, NULL);

@@ -22,6 +22,7 @@ struct stopper {
 
 // Returns 0, or the errno of a refusal.
 int stopper_request(struct stopper *stopper, const struct task *task);
+bool stopper_is_pending(const struct stopper *stopper, uint32_t tid);
 // Lets each thread go as soon as it has stopped. One that waits for a CPU or a disk stops late, and
 // stays pending past `patience_ns`; call this again soon.
 void stopper_collect(struct stopper *stopper, uint64_t patience_ns);

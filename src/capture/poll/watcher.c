@@ -35,6 +35,7 @@ struct watched {
     uint64_t window_ns; // when the window began
     struct proc_schedstat window_times;
     uint64_t seen_runnable_ns; // in the window
+    uint64_t woken_ns;         // queued at the end of a wait that was seen, and not yet emitted
     struct cgroup_limits limits;
     uint64_t group_throttled_ns;
     struct thread_delays delays;
@@ -110,11 +111,17 @@ static void close_window(struct watcher *watcher, struct watched *thread, struct
         min_u64(span_ns, excess_u64(thread->times.running_ns, counted->running_ns));
     uint64_t queued_ns =
         min_u64(span_ns - running_ns, excess_u64(thread->times.runnable_ns, counted->runnable_ns));
-    // Some kernels do not count the time for which a quota holds a thread back as queued.
-    uint64_t runnable_ns = min_u64(
-        span_ns - running_ns, max_u64(queued_ns, excess_u64(thread->seen_runnable_ns, running_ns)));
     uint64_t group_ns = cgroup_throttled_ns(&thread->limits);
-    uint64_t throttled_ns = min_u64(runnable_ns, excess_u64(group_ns, thread->group_throttled_ns));
+    uint64_t held_ns = excess_u64(group_ns, thread->group_throttled_ns);
+    // Neither counter has what a hypervisor takes, nor on some kernels what a quota holds back.
+    // Context switches count the first as running, so who has those wants only the second.
+    uint64_t uncounted_ns = excess_u64(thread->seen_runnable_ns, running_ns + queued_ns);
+    if (!watcher->settings.totals)
+        uncounted_ns = min_u64(uncounted_ns, held_ns);
+    uint64_t runnable_ns = min_u64(span_ns - running_ns, queued_ns + uncounted_ns);
+    uint64_t throttled_ns = min_u64(runnable_ns, held_ns);
+    uint64_t woken_ns = min_u64(runnable_ns, thread->woken_ns);
+    thread->woken_ns -= woken_ns;
     counted->running_ns += running_ns;
     counted->runnable_ns = min_u64(thread->times.runnable_ns, counted->runnable_ns + runnable_ns);
     thread->group_throttled_ns = group_ns;
@@ -130,7 +137,8 @@ static void close_window(struct watcher *watcher, struct watched *thread, struct
     if (watcher->settings.totals)
         emit(watcher, EVENT_THREAD_TIME, task,
              &(struct thread_time_event){span_ns, running_ns, runnable_ns,
-                                         span_ns - running_ns - runnable_ns, throttled_ns});
+                                         span_ns - running_ns - runnable_ns, throttled_ns,
+                                         woken_ns});
 }
 
 static void note_refusal(struct watcher *watcher, struct watched *thread, const struct task *task,
@@ -172,12 +180,29 @@ static void request_sample(struct watcher *watcher, struct watched *thread, cons
         note_refusal(watcher, thread, task, "the running stacks");
 }
 
+// A thread that we have stopped, or that is on its way back to a CPU from that, waits for nothing.
+static enum sighting sight(const struct watcher *watcher, const struct task *task,
+                           struct blocked_call *call)
+{
+    enum sighting sighting = blocked_call_read(task, call);
+    bool is_asked = stopper_is_pending(&watcher->stopper, task->tid);
+    struct proc_stat stat;
+    if (sighting == SEEN_BLOCKED && (is_asked || call->number < 0) &&
+        proc_read_stat((pid_t)task->process->pid, (pid_t)task->tid, &stat) &&
+        (stat.state == 'R' || (is_asked && stat.state == 't')))
+        return SEEN_RUNNABLE;
+    return sighting;
+}
+
 static void look_at(struct watcher *watcher, struct watched *thread, struct task *task,
                     struct proc_schedstat times, uint64_t tracker_ns)
 {
     const struct watcher_settings *settings = &watcher->settings;
     uint64_t elapsed_ns = watcher->looked_ns - thread->seen_ns;
     bool has_run = times.runs != thread->times.runs || times.running_ns != thread->times.running_ns;
+    // The kernel counts a wait for a CPU when it ends. Until then the thread was taken as blocked.
+    if (thread->sighting != SEEN_RUNNABLE)
+        thread->woken_ns += excess_u64(times.runnable_ns, thread->times.runnable_ns);
     thread->times = times;
     thread->seen_ns = watcher->looked_ns;
     if (has_run) {
@@ -191,7 +216,7 @@ static void look_at(struct watcher *watcher, struct watched *thread, struct task
         (!thread->wait_read_ns || watcher->looked_ns - thread->wait_read_ns >= STACK_REREAD_NS);
     struct blocked_call call;
     if (has_run || needs_stack || thread->sighting == SEEN_RUNNABLE)
-        thread->sighting = blocked_call_read(task, &call);
+        thread->sighting = sight(watcher, task, &call);
 
     if (thread->sighting == SEEN_RUNNABLE) {
         thread->seen_runnable_ns += elapsed_ns;

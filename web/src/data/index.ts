@@ -58,6 +58,8 @@ export type SeriesName =
     | "samples"
     | "unsampled"
     | "waits"
+    | "woken"
+    | "preempted"
     | "allocations"
     | "calls"
     | "cpu_time"
