@@ -208,6 +208,8 @@ class Scenario(unittest.TestCase):
         """That the profile is that of programs/shape.c."""
         heavy = profile.share_of_path("main", "work", "heavy")
         light = profile.share_of_path("main", "work", "light")
-        self.assertGreater(heavy + light, 0.9, profile.stacks)
+        # What a hypervisor takes from an ordinary user's program shows as the kernel's.
+        sampled = 1 - min(0.5, profile.share_of_path("[kernel, not sampled]"))
+        self.assertGreater(heavy + light, 0.9 * sampled, profile.stacks)
         self.assertAlmostEqual(heavy / (heavy + light), 2 / 3, delta=0.06)
         self.assertGreaterEqual(profile.quality["whole_stack_ratio"], whole, profile.stacks)

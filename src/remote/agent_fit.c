@@ -5,7 +5,7 @@
 #include "base/child.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "elf/binary.h"
+#include "elf/linking.h"
 
 // For a script, its interpreter.
 static struct binary *open_program(const char *command)
@@ -22,24 +22,11 @@ static struct binary *open_program(const char *command)
     return program;
 }
 
-static char *linker_of(const struct binary *program)
-{
-    SCOPED(elf) Elf *elf = binary_begin_elf(program);
-    GElf_Phdr segment;
-    for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
-        char path[PATH_MAX] = "";
-        if (segment.p_type == PT_INTERP &&
-            !error_discard(fd_read_at(program->fd, path, min_u64(segment.p_filesz, sizeof path - 1),
-                                      segment.p_offset)))
-            return string_copy(path);
-    }
-    return NULL;
-}
-
 struct error *agent_check_fit(const char *agent_path, const char *command)
 {
     SCOPED(binary) struct binary *program = open_program(command);
-    SCOPED(memory) char *linker = program ? linker_of(program) : NULL;
+    SCOPED(elf) Elf *elf = program ? binary_begin_elf(program) : NULL;
+    const char *linker = elf ? elf_interpreter(elf) : NULL;
     SCOPED(binary) struct binary *agent = NULL;
     if (!linker)
         return NULL;

@@ -213,6 +213,18 @@ class Allocators(HeapScenario):
                 profile = self.record_heap(program, env=environment)
                 self.assertEqual(total(profile, "lose", "leaked_bytes"), 101_000)
 
+    def test_scudo_whose_hooks_are_never_called(self):
+        program = build("leak.c", "-fsanitize=scudo", compiler="clang")
+        profile = self.record_heap(program, prefix=AS_ORDINARY)
+        self.assertIn("allocator linked into it", profile.notes)
+
+    def test_a_program_that_is_started_through_the_loader(self):
+        program = build("leak.c")
+        loader = re.search(r"interpreter: (.*)]", run("readelf", "-l", program).stdout)[1]
+        profile = self.record_heap(loader, program)
+        self.assertEqual(total(profile, "lose", "leaked_bytes"), 101_000)
+        self.assertNotIn("static", profile.notes)
+
     def test_nested_unwind_states_and_a_small_stack(self):
         profile = self.record_heap(build("nested_states.c", "-Wl,-z,now"))
         self.assertEqual(total(profile, "nested", "leaked_bytes"), 1000)

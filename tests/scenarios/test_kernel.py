@@ -201,4 +201,5 @@ class Live(Scenario):
             size for path, size in written.items() if "null" in path or "descriptor 2 " in path
         )
         self.assertAlmostEqual(seen + io.quality["lost_events"] / 2, calls + 70, delta=20)
-        self.assertEqual(io.table("log", "--min", "1s"), [])
+        # No call is joined across the gap. The read of the next order does wait that long.
+        self.assertLessEqual({row["syscall"] for row in io.table("log", "--min", "1s")}, {"read"})

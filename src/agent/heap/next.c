@@ -7,6 +7,7 @@
 
 #include "agent/heap/witness.h"
 #include "agent/link.h"
+#include "model/sanitizer.h"
 
 typedef int hook_installer(void (*)(const void *, size_t), void (*)(const void *));
 
@@ -22,8 +23,8 @@ static void find_allocator(void)
     int saved = errno;
     next = (struct next_functions){dlsym(RTLD_NEXT, "malloc"), dlsym(RTLD_NEXT, "calloc"),
                                    dlsym(RTLD_NEXT, "realloc"), dlsym(RTLD_NEXT, "free")};
-    if (dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size"))
-        install_hooks = dlsym(RTLD_DEFAULT, "__sanitizer_install_malloc_and_free_hooks");
+    if (dlsym(RTLD_DEFAULT, SANITIZER_ALLOCATOR_MARK) && !dlsym(RTLD_DEFAULT, SANITIZER_SCUDO_MARK))
+        install_hooks = dlsym(RTLD_DEFAULT, SANITIZER_INSTALL_HOOKS);
     errno = saved;
     // A sanitizer allocates while it sets up the functions that the rest of the start would call.
     if (!install_hooks)

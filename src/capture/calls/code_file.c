@@ -1,20 +1,10 @@
 #include "capture/calls/code_file.h"
 
 #include "base/text.h"
+#include "elf/linking.h"
 #include "symbols/debug_file.h"
 
 #define MAX_SEGMENT_BYTES MIB(2048)
-
-// The name of a symbol of the table that is section `index`, or "".
-static const char *symbol_name(Elf *elf, size_t index, size_t number, GElf_Sym *symbol)
-{
-    GElf_Shdr header;
-    Elf_Scn *section = elf_getscn(elf, index);
-    if (!gelf_getshdr(section, &header) ||
-        !gelf_getsym(elf_getdata(section, NULL), (int)number, symbol))
-        return NULL;
-    return elf_strptr(elf, header.sh_link, symbol->st_name) ?: "";
-}
 
 static void find_hook_slots(struct code_file *file)
 {
@@ -28,7 +18,7 @@ static void find_hook_slots(struct code_file *file)
             GElf_Sym symbol;
             size_t number = GELF_R_SYM(relocation.r_info);
             const char *name =
-                number ? symbol_name(file->elf, header.sh_link, number, &symbol) : NULL;
+                number ? elf_symbol(file->elf, header.sh_link, number, &symbol) : NULL;
             if (name && text_equals(name, "__fentry__"))
                 file->fentry_slot = relocation.r_offset;
             if (name && text_equals(name, "__cyg_profile_func_enter"))
@@ -137,55 +127,4 @@ struct debug_info *code_file_debug_info(const struct code_file *file)
 {
     struct debug_info *own = file->elf ? debug_info_open(file->elf) : NULL;
     return own || !file->debug_elf ? own : debug_info_open(file->debug_elf);
-}
-
-const char *elf_interpreter(Elf *elf)
-{
-    GElf_Phdr header;
-    for (int i = 0; gelf_getphdr(elf, i, &header); i++) {
-        Elf_Data *data =
-            header.p_type == PT_INTERP
-                ? elf_getdata_rawchunk(elf, (int64_t)header.p_offset, header.p_filesz, ELF_T_BYTE)
-                : NULL;
-        if (data && memchr(data->d_buf, 0, data->d_size))
-            return data->d_buf;
-    }
-    return NULL;
-}
-
-static bool has_dynamic_symbol(Elf *elf, const char *const *globs, bool is_defined)
-{
-    Elf_Scn *section = section_find(elf, ".dynsym", NULL);
-    GElf_Sym symbol;
-    const char *name;
-    for (size_t i = 1; section && (name = symbol_name(elf, elf_ndxscn(section), i, &symbol)); i++) {
-        for (const char *const *glob = globs; (symbol.st_shndx != SHN_UNDEF) == is_defined && *glob;
-             glob++) {
-            if (text_matches(*glob, name))
-                return true;
-        }
-    }
-    return false;
-}
-
-bool elf_imports(Elf *elf, const char *const *globs)
-{
-    return has_dynamic_symbol(elf, globs, false);
-}
-
-bool elf_exports(Elf *elf, const char *const *globs)
-{
-    return has_dynamic_symbol(elf, globs, true);
-}
-
-bool elf_has_text_relocations(Elf *elf)
-{
-    Elf_Data *data = section_contents(elf, ".dynamic");
-    GElf_Dyn entry;
-    for (int i = 0; data && gelf_getdyn(data, i, &entry); i++) {
-        if (entry.d_tag == DT_TEXTREL ||
-            (entry.d_tag == DT_FLAGS && (entry.d_un.d_val & DF_TEXTREL)))
-            return true;
-    }
-    return false;
 }

@@ -34,10 +34,3 @@ bool code_file_row(struct code_file *file, uint64_t address, struct cfi_entry *e
                    struct cfi_row *row);
 // NULL if it has no DWARF. Destroy it before the file.
 struct debug_info *code_file_debug_info(const struct code_file *file);
-
-// The path of its loader, or NULL. It lasts as long as `elf`.
-const char *elf_interpreter(Elf *elf);
-// Whether it imports a symbol that matches one of the globs, which end with NULL.
-bool elf_imports(Elf *elf, const char *const *globs);
-bool elf_exports(Elf *elf, const char *const *globs);
-bool elf_has_text_relocations(Elf *elf);

@@ -1,6 +1,7 @@
 #include "capture/calls/plan.h"
 
 #include "capture/calls/runtimes.h"
+#include "elf/linking.h"
 
 #define JUMPED_INTO "code jumps into its first five bytes"
 

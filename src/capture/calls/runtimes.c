@@ -1,6 +1,7 @@
 #include "capture/calls/runtimes.h"
 
 #include "base/text.h"
+#include "elf/linking.h"
 
 // V8's builtins take over a megabyte. An add-on has some of V8's inline functions, and none of
 // them.

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "capture/calls/runtimes.h"
+#include "elf/linking.h"
 #include "model/call_events.h"
 #include "symbols/demangle.h"
 

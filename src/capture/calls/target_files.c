@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "capture/calls/code_file.h"
 #include "capture/uprobes/links.h"
+#include "elf/linking.h"
 
 static void add(struct target_files *target, struct binary *binary, bool is_program)
 {

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "elf/linking.h"
 
 // The file may be stripped, so this looks for two instructions of the hand-written code by which
 // that unwinder resumes a frame: fldenv (%r8), and ldmxcsr 24(%r8).

@@ -4,6 +4,9 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "elf/linking.h"
+#include "model/sanitizer.h"
+#include "symbols/symbol_table.h"
 
 enum {
     PROGRAM_SEEN = 1,
@@ -56,7 +59,6 @@ bool allocator_call_passes_agent(const char *name)
 static void consider(const struct binary *binary, const char *name, uint64_t address,
                      struct allocator *allocator)
 {
-    allocator->has_sanitizer |= text_equals(name, "__sanitizer_install_malloc_and_free_hooks");
     name = without_prefix(name);
     for (size_t i = 0; i < COUNT_OF(known_calls); i++) {
         const struct segment *segment =
@@ -72,36 +74,30 @@ static void consider(const struct binary *binary, const char *name, uint64_t add
     }
 }
 
-static bool is_static(Elf *elf)
+static bool has_function(const struct symbol_table *functions, const char *name)
 {
-    GElf_Phdr segment;
-    for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
-        if (segment.p_type == PT_INTERP)
-            return false;
+    VECTOR_EACH(symbol, &functions->symbols) {
+        if (text_equals(symbol->name, name))
+            return true;
     }
-    return true;
+    return false;
 }
 
 void allocator_find(struct binary *binary, struct allocator *allocator)
 {
     SCOPED(elf) Elf *elf = binary_begin_elf(binary);
-    allocator->is_static = elf && is_static(elf);
-    for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
-        GElf_Shdr header;
-        if (!gelf_getshdr(section, &header) ||
-            (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
-            continue;
-        Elf_Data *data = elf_getdata(section, NULL);
-        GElf_Sym symbol;
-        for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
-            const char *name =
-                GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF
-                    ? elf_strptr(elf, header.sh_link, symbol.st_name)
-                    : NULL;
-            if (name)
-                consider(binary, name, symbol.st_value, allocator);
-        }
+    // It is left unfinished, and so keeps every alias.
+    SCOPED(symbol_table) struct symbol_table functions = {0};
+    symbol_table_add_section(&functions, elf, SHT_SYMTAB);
+    symbol_table_add_section(&functions, elf, SHT_DYNSYM);
+    VECTOR_EACH(symbol, &functions.symbols) {
+        if (symbol->type == STT_FUNC)
+            consider(binary, symbol->name, symbol->start, allocator);
     }
+    allocator->is_static = elf && elf_is_static(elf);
+    allocator->has_sanitizer = has_function(&functions, SANITIZER_INSTALL_HOOKS) &&
+                               has_function(&functions, SANITIZER_ALLOCATOR_MARK) &&
+                               !has_function(&functions, SANITIZER_SCUDO_MARK);
 }
 
 void allocator_cleanup(struct allocator *allocator)

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "elf/linking.h"
 #include "symbols/image_set.h"
 
 // The functions of that kind that a file wants and has.
@@ -15,13 +16,11 @@ struct linked_names {
 static void read_names(const struct binary *binary, struct linked_names *names)
 {
     SCOPED(elf) Elf *elf = binary_begin_elf(binary);
-    GElf_Shdr header;
-    Elf_Scn *section = elf ? section_find(elf, ".dynsym", &header) : NULL;
-    Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+    size_t table = elf ? elf_dynamic_symbols(elf) : 0;
     GElf_Sym symbol;
-    for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
-        const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
-        if (name && allocator_call_passes_agent(name))
+    const char *name;
+    for (size_t i = 1; table && (name = elf_symbol(elf, table, i, &symbol)); i++) {
+        if (allocator_call_passes_agent(name))
             string_list_add_once(symbol.st_shndx == SHN_UNDEF ? &names->imported : &names->exported,
                                  string_copy(name));
     }
