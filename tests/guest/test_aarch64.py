@@ -139,11 +139,13 @@ class Arm(GuestScenario):
     def test_four_quarters(self):
         profile = self.profile("quarters", view="wall")
         parts = parts_printed(self.log("quarters"))
+        # Under emulation the recorder can be held up for half a second.
+        unwatched_ns = sum(
+            ns for stack, ns in profile.stacks.items() if "not watched" in str(stack)
+        )
         for name in ("sleeping", "on_mutex", "on_pipe"):
-            blocked_ns = profile.function(name)["blocked_ns"]
-            self.assertAlmostEqual(
-                blocked_ns, parts[name].elapsed_ns, delta=3e8, msg=profile.stacks
-            )
+            missing_ns = parts[name].elapsed_ns - profile.function(name)["blocked_ns"]
+            self.assertTrue(-2e8 < missing_ns < 3e8 + min(unwatched_ns, 4e8), profile.stacks)
 
     def test_a_deadlock(self):
         self.assertRegex(self.log("deadlock", 124), "Deadlock.*take_two.*first_lock")

@@ -127,7 +127,8 @@ class Live(Scenario):
 
     def test_wall_names_the_waker(self):
         wakers = self.kernel("wall", "wakers", flags=["--wall"]).tables["wakers"]
-        longest = {row["comm"]: row for row in reversed(wakers)}
+        # On a busy machine, the start of the program can be its longest wait.
+        longest = {row["comm"]: row for row in reversed(wakers) if row["wake_ups"] > 5}
         self.assertEqual(longest["kernel"]["waker_comm"], "producer")
         self.assertGreater(longest["kernel"]["blocked_ns"], 150e6)
         self.assertEqual(

@@ -1,4 +1,5 @@
 """Hard cases 16 and 18 to 20, with each level of privilege."""
+import signal
 import time
 
 from harness import AS_ORDINARY, Profile, Scenario, build, needs_perf, parts_printed, privileges
@@ -42,6 +43,23 @@ class Wall(Scenario):
                 self.assertAlmostEqual(profile.function(name)["blocked_ns"], blocked_ns, delta=5e7)
             self.assertLess(profile.function("computing")["blocked_ns"], 2e7)
             self.assertAlmostEqual(total(profile.function("main")), 4e9, delta=2e8)
+
+        self.each_privilege(check)
+
+    def test_a_recorder_that_was_held_up_does_not_guess(self):
+        def check(prefix):
+            words = ["--wall", "--", build("waits.c", "-O0"), "quarters"]
+            recorder = self.start_recording(*words, prefix=prefix)
+            # The sleep ends at two seconds, and the wait for the mutex begins.
+            for delay, then in (1.6, signal.SIGSTOP), (0.8, signal.SIGCONT):
+                time.sleep(delay)
+                recorder.send_signal(then)
+            parts = parts_printed(recorder.communicate(timeout=60)[0])
+            profile = Profile(self.file, view="wall")
+            for name in ("sleeping", "on_mutex", "on_pipe"):
+                self.assertLess(total(profile.function(name)), parts[name].elapsed_ns + 1e8)
+            if prefix:
+                self.assertGreater(profile.function("[blocked, not watched]")["blocked_ns"], 5e8)
 
         self.each_privilege(check)
 

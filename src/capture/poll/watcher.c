@@ -13,6 +13,8 @@
 // By then the tracker has caught up with the mappings that a stack was first read with.
 #define STACK_REREAD_NS MILLISECONDS(150)
 #define STOP_PATIENCE_NS MILLISECONDS(20)
+// What a look finds stands for the time since the last one: up to two usual rounds, and this.
+#define MAX_LATENESS_NS MILLISECONDS(40)
 // Looking takes at most a quarter of a CPU, and a sample stands for at most four rounds.
 enum {
     REST_FACTOR = 3,
@@ -55,6 +57,8 @@ struct watcher {
     struct stopper stopper;
     uint64_t looked_ns;
     uint64_t round_ns; // between the last two looks
+    uint64_t gap_ns;   // the part of that which the last look was too late to stand for
+    uint64_t usual_ns; // follows the rounds' length, but at most doubles with each
     uint64_t next_ns;
     uint64_t sample_count;
 };
@@ -98,6 +102,18 @@ static void emit_wait(struct watcher *watcher, struct watched *thread, struct ta
             &(struct wait_event){thread->waited_ns, thread->wait.stack, thread->wait.ending,
                                  max_u64(1, excess_u64(watcher->looked_ns, thread->wait_seen_ns))});
     thread->waited_ns = 0;
+}
+
+// The thread changed its wait at some moment of a gap, and may have had others in between.
+static void emit_unwatched(struct watcher *watcher, struct task *task, uint64_t blocked_ns)
+{
+    if (!blocked_ns)
+        return;
+    struct catalog *catalog = writer_catalog(watcher->writer);
+    stack_id stack =
+        catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, "[blocked, not watched]"));
+    emit(watcher, EVENT_WAIT, task,
+         &(struct wait_event){blocked_ns, stack, STACK_CUT_NO_RULE, blocked_ns});
 }
 
 static void close_window(struct watcher *watcher, struct watched *thread, struct task *task)
@@ -201,8 +217,11 @@ static void look_at(struct watcher *watcher, struct watched *thread, struct task
     uint64_t elapsed_ns = watcher->looked_ns - thread->seen_ns;
     bool has_run = times.runs != thread->times.runs || times.running_ns != thread->times.running_ns;
     // The kernel counts a wait for a CPU when it ends. Until then the thread was taken as blocked.
-    if (thread->sighting != SEEN_RUNNABLE)
-        thread->woken_ns += excess_u64(times.runnable_ns, thread->times.runnable_ns);
+    bool was_runnable = thread->sighting == SEEN_RUNNABLE;
+    uint64_t queued_ns = excess_u64(times.runnable_ns, thread->times.runnable_ns);
+    uint64_t active_ns = queued_ns + excess_u64(times.running_ns, thread->times.running_ns);
+    if (!was_runnable)
+        thread->woken_ns += queued_ns;
     thread->times = times;
     thread->seen_ns = watcher->looked_ns;
     if (has_run) {
@@ -215,8 +234,14 @@ static void look_at(struct watcher *watcher, struct watched *thread, struct task
         wants_wait && !thread->wait_is_final &&
         (!thread->wait_read_ns || watcher->looked_ns - thread->wait_read_ns >= STACK_REREAD_NS);
     struct blocked_call call;
-    if (has_run || needs_stack || thread->sighting == SEEN_RUNNABLE)
+    if (has_run || needs_stack || was_runnable)
         thread->sighting = sight(watcher, task, &call);
+    if (has_run && !(was_runnable && thread->sighting == SEEN_RUNNABLE)) {
+        uint64_t gap_ns = min_u64(watcher->gap_ns, elapsed_ns);
+        elapsed_ns -= gap_ns;
+        if (wants_wait)
+            emit_unwatched(watcher, task, excess_u64(gap_ns, active_ns));
+    }
 
     if (thread->sighting == SEEN_RUNNABLE) {
         thread->seen_runnable_ns += elapsed_ns;
@@ -308,6 +333,9 @@ void watcher_look(struct watcher *watcher, uint64_t tracker_ns)
     uint64_t now_ns = clock_now_ns();
     uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
     watcher->round_ns = watcher->looked_ns ? now_ns - watcher->looked_ns : 0;
+    uint64_t allowed_ns = 2 * max_u64(watcher->usual_ns, watcher->settings.period_ns);
+    watcher->gap_ns = excess_u64(watcher->round_ns, allowed_ns + MAX_LATENESS_NS);
+    watcher->usual_ns = min_u64(watcher->round_ns, allowed_ns);
     watcher->looked_ns = now_ns;
     stopper_collect(&watcher->stopper, 0);
     MAP_EACH(entry, tracker_tasks(watcher->tracker)) {
