@@ -1,6 +1,7 @@
 // Known amounts of waiting. "quarters": a second each of computing, sleeping, a mutex and a pipe.
 // "woken": computes, sleeps, then is woken time and again by a thread that keeps its CPU.
-// "naps": computes and sleeps by turns. These three print what each part really took.
+// "naps": computes and sleeps by turns. "busy": computes in one function, then in another.
+// These four print what each part really took.
 // "early": prints how many waits returned before their time. "many": blocks from 50,000 stacks.
 #include <poll.h>
 #include <pthread.h>
@@ -149,6 +150,18 @@ static int naps(void)
     return 0;
 }
 
+SEPARATE void computing_on(void)
+{
+    BURN(1000);
+}
+
+static int busy(void)
+{
+    TIMED(computing);
+    TIMED(computing_on);
+    return 0;
+}
+
 static void *alternate(void *way)
 {
     int epoll = epoll_create1(0);
@@ -197,6 +210,7 @@ int main(int count, char **words)
     return strcmp(mode, "quarters") == 0 ? quarters()
            : strcmp(mode, "woken") == 0  ? woken()
            : strcmp(mode, "naps") == 0   ? naps()
+           : strcmp(mode, "busy") == 0   ? busy()
            : strcmp(mode, "early") == 0  ? early()
                                          : 0;
 }

@@ -138,6 +138,20 @@ class Mishaps(Scenario):
                         quality["samples"] + quality["lost_events"], 1500, delta=200
                     )
 
+    def test_a_stall_without_perf_events_is_not_charged_to_the_next_sample(self):
+        recorder = self.start_recording(
+            build("waits.c", "-O0"), "busy", prefix=[build("no_perf.c")]
+        )
+        for delay, then in (0.2, signal.SIGSTOP), (1, signal.SIGCONT):
+            time.sleep(delay)
+            recorder.send_signal(then)
+        self.assertEqual(recorder.wait(30), 0)
+        profile = Profile(self.file)
+        # It burns a second by its own CPU clock.
+        self.assertLess(profile.function("computing_on")["total_ns"], 1.1e9)
+        self.assertLess(profile.quality["cpu_coverage_ratio"], 0.85)
+        self.assertIn("held up", profile.notes)
+
     @needs_root
     def test_a_full_disk(self):
         (self.folder / "disk").mkdir()

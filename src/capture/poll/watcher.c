@@ -297,13 +297,14 @@ static void take_sample(struct watcher *watcher, const struct stopped_thread *st
     if (stopped->was_waiting)
         return;
     struct built_stack built = tracker_stack(watcher->tracker, task, &stopped->capture);
+    uint64_t round_ns = watcher->gap_ns ? watcher->usual_ns : watcher->round_ns;
     struct sample_event sample = {
         .stack = built.stack,
         .ending = built.ending,
         .cpu = UNKNOWN_CPU,
         .event = catalog_intern_string(writer_catalog(watcher->writer), "cpu-clock"),
         .weight = min_u64(thread->times.running_ns - thread->sampled_ns,
-                          MAX_SAMPLE_ROUNDS * max_u64(watcher->round_ns, MILLISECONDS(4))),
+                          MAX_SAMPLE_ROUNDS * max_u64(round_ns, MILLISECONDS(4))),
     };
     thread->sampled_ns = thread->times.running_ns;
     emit(watcher, EVENT_SAMPLE, task, &sample);
@@ -337,6 +338,10 @@ void watcher_look(struct watcher *watcher, uint64_t tracker_ns)
     watcher->gap_ns = excess_u64(watcher->round_ns, allowed_ns + MAX_LATENESS_NS);
     watcher->usual_ns = min_u64(watcher->round_ns, allowed_ns);
     watcher->looked_ns = now_ns;
+    if (watcher->settings.samples && watcher->gap_ns >= WINDOW_NS)
+        journal_note(watcher->journal,
+                     "sonde was held up for a while. CPU time of that stretch has "
+                     "no samples, and appears as [kernel, not sampled].");
     stopper_collect(&watcher->stopper, 0);
     MAP_EACH(entry, tracker_tasks(watcher->tracker)) {
         struct task *task = entry->value.pointer;
