@@ -1,7 +1,5 @@
 #include "remote/agent_fit.h"
 
-#include <limits.h>
-
 #include "base/child.h"
 #include "base/file.h"
 #include "base/text.h"

@@ -10,6 +10,7 @@ from harness import (
     Profile,
     Scenario,
     build,
+    hold_up,
     needs_perf,
     needs_root,
     needs_user_only_perf,
@@ -142,9 +143,7 @@ class Mishaps(Scenario):
         recorder = self.start_recording(
             build("waits.c", "-O0"), "busy", prefix=[build("no_perf.c")]
         )
-        for delay, then in (0.2, signal.SIGSTOP), (1, signal.SIGCONT):
-            time.sleep(delay)
-            recorder.send_signal(then)
+        hold_up(recorder, after_s=0.2, for_s=1)
         self.assertEqual(recorder.wait(30), 0)
         profile = Profile(self.file)
         # It burns a second by its own CPU clock.

@@ -1,8 +1,16 @@
 """Hard cases 16 and 18 to 20, with each level of privilege."""
-import signal
 import time
 
-from harness import AS_ORDINARY, Profile, Scenario, build, needs_perf, parts_printed, privileges
+from harness import (
+    AS_ORDINARY,
+    Profile,
+    Scenario,
+    build,
+    hold_up,
+    needs_perf,
+    parts_printed,
+    privileges,
+)
 
 PARTS = ("running_ns", "runnable_ns", "blocked_ns", "unknown_ns")
 
@@ -51,9 +59,7 @@ class Wall(Scenario):
             words = ["--wall", "--", build("waits.c", "-O0"), "quarters"]
             recorder = self.start_recording(*words, prefix=prefix)
             # The sleep ends at two seconds, and the wait for the mutex begins.
-            for delay, then in (1.6, signal.SIGSTOP), (0.8, signal.SIGCONT):
-                time.sleep(delay)
-                recorder.send_signal(then)
+            hold_up(recorder, after_s=1.6, for_s=0.8)
             parts = parts_printed(recorder.communicate(timeout=60)[0])
             profile = Profile(self.file, view="wall")
             for name in ("sleeping", "on_mutex", "on_pipe"):
