@@ -58,25 +58,27 @@ INLINE int exit_irq(__s32 irq)
     return 0;
 }
 
-TRACEPOINT(irq_handler_entry)
-{
-    return enter_irq(ARGUMENT(int, 0), ARGUMENT(struct irqaction *, 1)->name);
-}
-
+// Programs are attached in this order, so each exit stands before its entry. Otherwise an interrupt
+// between the two attachments would leave its CPU marked as being in it.
 TRACEPOINT(irq_handler_exit)
 {
     return exit_irq(ARGUMENT(int, 0));
 }
 
-#if HAS_LOCAL_TIMER
-TRACEPOINT(local_timer_entry)
+TRACEPOINT(irq_handler_entry)
 {
-    return enter_irq(IRQ_LOCAL_TIMER, NULL);
+    return enter_irq(ARGUMENT(int, 0), ARGUMENT(struct irqaction *, 1)->name);
 }
 
+#if HAS_LOCAL_TIMER
 TRACEPOINT(local_timer_exit)
 {
     return exit_irq(IRQ_LOCAL_TIMER);
+}
+
+TRACEPOINT(local_timer_entry)
+{
+    return enter_irq(IRQ_LOCAL_TIMER, NULL);
 }
 #endif
 
@@ -88,14 +90,14 @@ INLINE int note_timer(bool inside)
     return 0;
 }
 
-TRACEPOINT(hrtimer_expire_entry)
-{
-    return note_timer(true);
-}
-
 TRACEPOINT(hrtimer_expire_exit)
 {
     return note_timer(false);
+}
+
+TRACEPOINT(hrtimer_expire_entry)
+{
+    return note_timer(true);
 }
 
 TRACEPOINT(softirq_raise)
@@ -103,6 +105,20 @@ TRACEPOINT(softirq_raise)
     struct cpu_state *cpu = lookup(&cpu_states, 0);
     if (cpu && write_value(RECORD_SOFTIRQ_RAISE, ARGUMENT(int, 0)))
         cpu->raised |= 1U << ARGUMENT(int, 0) % 32;
+    return 0;
+}
+
+TRACEPOINT(softirq_exit)
+{
+    struct cpu_state *cpu = lookup(&cpu_states, 0);
+    if (!cpu)
+        return 0;
+    if (constants.wants_irqs && cpu->softirq_recorded)
+        write_plain((__u32)bpf_get_current_pid_tgid(), RECORD_SOFTIRQ_EXIT, ARGUMENT(int, 0), 0, 0,
+                    0);
+    cpu->looped_back &= ARGUMENT(int, 0) != NET_RX_SOFTIRQ;
+    cpu->softirq = 0;
+    cpu->softirq_recorded = false;
     return 0;
 }
 
@@ -119,20 +135,6 @@ TRACEPOINT(softirq_entry)
     cpu->raised &= ~(1U << vec);
     if (constants.wants_irqs && cpu->softirq_recorded)
         write_plain(bystander(), RECORD_SOFTIRQ_ENTRY, (__s32)vec, 0, 0, 0);
-    return 0;
-}
-
-TRACEPOINT(softirq_exit)
-{
-    struct cpu_state *cpu = lookup(&cpu_states, 0);
-    if (!cpu)
-        return 0;
-    if (constants.wants_irqs && cpu->softirq_recorded)
-        write_plain((__u32)bpf_get_current_pid_tgid(), RECORD_SOFTIRQ_EXIT, ARGUMENT(int, 0), 0, 0,
-                    0);
-    cpu->looped_back &= ARGUMENT(int, 0) != NET_RX_SOFTIRQ;
-    cpu->softirq = 0;
-    cpu->softirq_recorded = false;
     return 0;
 }
 
