@@ -23,7 +23,7 @@ record calls root "--calls lose --calls once --calls often leak"
 record kernel root "--kernel=sched,syscalls,io dd if=/dev/zero of=/tmp/zeros bs=1000 count=77"
 
 # This kernel gives users no perf events, so these go by /proc and ptrace.
-record stopped user "shape 1500"
+record stopped user "shape 6000"
 record quarters user "--wall waits quarters"
 record early user "--wall -F 999 waits early"
 step restarted user stopped_wait

@@ -132,6 +132,10 @@ class Arm(GuestScenario):
         # Emulation leaves too few stops to tell the shares.
         self.assert_whole(self.profile("stopped"), "main", "work", "heavy", share=0.25)
 
+    def test_unsampled_time_is_drawn_to_scale_when_stops_are_slow(self):
+        profile, gap = self.profile("stopped"), "[kernel, not sampled]"
+        self.assertAlmostEqual(profile.share_of_path(gap), profile.share(gap), delta=0.02)
+
     def test_no_wait_returns_early(self):
         self.assertIn("0", self.log("early").splitlines())
         self.assertEqual((self.log("restarted"), self.log("interrupted")), ("0\n", "-1\n"))

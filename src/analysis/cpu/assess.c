@@ -29,6 +29,16 @@ function_id gap_function(const struct cpu_profile *profile, enum gap_kind kind)
                                  kind == GAP_KERNEL ? "[kernel]" : "");
 }
 
+uint64_t cpu_profile_sample_weight(const struct cpu_profile *profile)
+{
+    struct cost sampled = {0};
+    VECTOR_EACH(row, &profile->paths.rows) {
+        if (row->cost.count)
+            cost_add(&sampled, row->cost);
+    }
+    return (sampled.count ? sampled.weight / sampled.count : 0) ?: profile->period_ns;
+}
+
 // A thread's first sample comes after a whole period, so half a period goes unsampled on average.
 // The kernel can also hand a thread's timer to a child, which takes that much more with it.
 static void split_gap(struct thread_tally *thread, uint64_t gap_ns, uint64_t period_ns)

@@ -81,6 +81,8 @@ bool cpu_profile_is_clock(const struct cpu_profile *profile, const char *event);
 void cpu_profile_find_gaps(struct cpu_profile *profile);
 const char *gap_name(enum gap_kind kind);
 function_id gap_function(const struct cpu_profile *profile, enum gap_kind kind);
+// What a sample stood for on average, once finished. Under ptrace that can be far from the period.
+uint64_t cpu_profile_sample_weight(const struct cpu_profile *profile);
 // Fills in the rest of the quality, with notes.
 void cpu_profile_assess(const struct cpu_profile *profile);
 

@@ -71,11 +71,12 @@ static void fill_stacks(void *state, struct table_sink *sink)
     SCOPED(memory) struct stack_step *steps = call_tree_steps(&profile->tree, context->functions);
     // In a heap or lock profile, the counts are of blocks or waits, and those differ in size.
     bool by_weight = info_get(context->info, "import.draw_weights") != NULL;
+    uint64_t sample_ns = cpu_profile_sample_weight(profile);
     ranking_sort(&profile->paths);
     VECTOR_EACH(row, &profile->paths.rows) {
         // Time that was not sampled is drawn as the samples that it would have given.
         uint64_t drawn =
-            by_weight ? row->cost.weight : row->cost.count ?: (row->cost.weight + profile->period_ns / 2) / profile->period_ns;
+            by_weight ? row->cost.weight : row->cost.count ?: (row->cost.weight + sample_ns / 2) / sample_ns;
         if (cpu_profile_shows(profile, row->cost) &&
             !SINK_ROW(
                 sink, cell_text(catalog_string(context->catalog, (string_id)(row->key >> 32))),

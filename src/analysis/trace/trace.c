@@ -82,13 +82,14 @@ static void trace_consume(void *state, struct event_batch events)
 static void add_gaps(struct trace *trace)
 {
     const struct cpu_profile *cpu = trace->cpu;
+    uint64_t sample_ns = cpu_profile_sample_weight(cpu);
     for (thread_id id = 0; id < cpu->threads.count; id++) {
         for (enum gap_kind kind = 0; kind < GAP_KINDS; kind++) {
             uint64_t gap_ns = cpu->threads.items[id].gap_ns[kind];
             if (!gap_ns)
                 continue;
             struct trace_node node = {.function = gap_function(cpu, kind)};
-            struct cost cost = {(gap_ns + cpu->period_ns / 2) / cpu->period_ns, gap_ns};
+            struct cost cost = {(gap_ns + sample_ns / 2) / sample_ns, gap_ns};
             vector_push(&trace->samples,
                         (struct trace_sample){UINT64_MAX, cost, id,
                                               pool_intern(&trace->nodes, &node), UNKNOWN_CPU});
