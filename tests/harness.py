@@ -106,9 +106,16 @@ def wait_until(condition, what, seconds=20):
         time.sleep(0.01)
 
 
+def suspendable():
+    """A preexec_fn after which SIGTSTP works. Orphaned groups drop it, and runners ignore it."""
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+
+
 def hold_up(process, after_s, for_s):
+    """Of a suspendable() recorder. SIGSTOP could catch it holding its target, and stop that too."""
     time.sleep(after_s)
-    process.send_signal(signal.SIGSTOP)
+    process.send_signal(signal.SIGTSTP)
     time.sleep(for_s)
     process.send_signal(signal.SIGCONT)
 

@@ -1,6 +1,7 @@
 """Hard cases 15 and 17: little privilege, little memory, a full disk, and kills."""
 import json
 import os
+import pathlib
 import signal
 import time
 
@@ -15,6 +16,7 @@ from harness import (
     needs_root,
     needs_user_only_perf,
     run,
+    suspendable,
     wait_until,
 )
 
@@ -141,7 +143,7 @@ class Mishaps(Scenario):
 
     def test_a_stall_without_perf_events_is_not_charged_to_the_next_sample(self):
         recorder = self.start_recording(
-            build("waits.c", "-O0"), "busy", prefix=[build("no_perf.c")]
+            build("waits.c", "-O0"), "busy", prefix=[build("no_perf.c")], preexec_fn=suspendable
         )
         hold_up(recorder, after_s=0.2, for_s=1)
         self.assertEqual(recorder.wait(30), 0)
@@ -150,6 +152,24 @@ class Mishaps(Scenario):
         self.assertLess(profile.function("computing_on")["total_ns"], 1.1e9)
         self.assertLess(profile.quality["cpu_coverage_ratio"], 0.85)
         self.assertIn("held up", profile.notes)
+
+    def test_ctrl_z_never_leaves_the_target_held(self):
+        def status(pid):
+            return pathlib.Path(f"/proc/{pid}/status").read_text()
+
+        words = ["-F", 1000, "sh", "-c", 'echo $$; exec "$0" 600000', build("shape.c")]
+        recorder = self.start_recording(*words, prefix=[build("no_perf.c")], preexec_fn=suspendable)
+        target = os.pidfd_open(pid := int(recorder.stdout.readline()))
+        self.addCleanup(os.close, target)
+        self.addCleanup(signal.pidfd_send_signal, target, signal.SIGKILL)
+        # The target is held for a few percent of the time, so it takes many tries to meet that.
+        for turn in range(500):
+            time.sleep(0.002 + turn % 10 * 0.0001)
+            recorder.send_signal(signal.SIGTSTP)
+            wait_until(lambda: "State:\tT" in status(recorder.pid), "the recorder to be suspended")
+            self.assertIn("TracerPid:\t0\n", status(pid))
+            recorder.send_signal(signal.SIGCONT)
+        self.assertGreater(Profile(self.file).quality["samples"], 100)
 
     @needs_root
     def test_a_full_disk(self):

@@ -10,6 +10,7 @@ from harness import (
     needs_perf,
     parts_printed,
     privileges,
+    suspendable,
 )
 
 PARTS = ("running_ns", "runnable_ns", "blocked_ns", "unknown_ns")
@@ -57,7 +58,7 @@ class Wall(Scenario):
     def test_a_recorder_that_was_held_up_does_not_guess(self):
         def check(prefix):
             words = ["--wall", "--", build("waits.c", "-O0"), "quarters"]
-            recorder = self.start_recording(*words, prefix=prefix)
+            recorder = self.start_recording(*words, prefix=prefix, preexec_fn=suspendable)
             # The sleep ends at two seconds, and the wait for the mutex begins.
             hold_up(recorder, after_s=1.6, for_s=0.8)
             parts = parts_printed(recorder.communicate(timeout=60)[0])

@@ -21,12 +21,47 @@ bool stopper_is_pending(const struct stopper *stopper, uint32_t tid)
     return false;
 }
 
+static void defer_suspension(struct stopper *stopper)
+{
+    static const int suspending[] = {SIGTSTP, SIGTTIN, SIGTTOU};
+    sigset_t before;
+    sigemptyset(&stopper->deferred);
+    for (size_t i = 0; i < COUNT_OF(suspending); i++)
+        sigaddset(&stopper->deferred, suspending[i]);
+    pthread_sigmask(SIG_BLOCK, &stopper->deferred, &before);
+    for (size_t i = 0; i < COUNT_OF(suspending); i++) {
+        if (sigismember(&before, suspending[i]))
+            sigdelset(&stopper->deferred, suspending[i]);
+    }
+}
+
+static void allow_suspension_if_idle(const struct stopper *stopper)
+{
+    if (!stopper->pending.count)
+        pthread_sigmask(SIG_UNBLOCK, &stopper->deferred, NULL);
+}
+
+static bool is_suspension_waiting(const struct stopper *stopper)
+{
+    sigset_t waiting;
+    sigpending(&waiting);
+    sigandset(&waiting, &waiting, &stopper->deferred);
+    return !sigisemptyset(&waiting);
+}
+
 int stopper_request(struct stopper *stopper, const struct task *task)
 {
     if (stopper_is_pending(stopper, task->tid))
         return 0;
-    if (ptrace(PTRACE_SEIZE, task->tid, NULL, NULL) < 0)
-        return errno;
+    if (!stopper->pending.count)
+        defer_suspension(stopper);
+    else if (is_suspension_waiting(stopper))
+        return EAGAIN;
+    if (ptrace(PTRACE_SEIZE, task->tid, NULL, NULL) < 0) {
+        int code = errno;
+        allow_suspension_if_idle(stopper);
+        return code;
+    }
     ptrace(PTRACE_INTERRUPT, task->tid, NULL, NULL);
     vector_push(&stopper->pending,
                 (struct stopped_thread){.pid = task->process->pid, .tid = task->tid});
@@ -89,6 +124,7 @@ void stopper_collect(struct stopper *stopper, uint64_t patience_ns)
                 stopper->pending.items[kept++] = *thread;
         }
         stopper->pending.count = kept;
+        allow_suspension_if_idle(stopper);
         if (waited_ns >= patience_ns)
             return;
         if (kept && waited_ns > SPIN_NS)

@@ -1,7 +1,10 @@
 // Copies the registers and stack of running threads by stopping each for a moment with ptrace.
 // It is attached only for that moment: a tracer that stays turns ignored signals into EINTR, and
 // keeps debuggers and LeakSanitizer out. Use it from one thread, whose end detaches everything.
+// Ctrl-Z takes effect only once no thread is pending, or that thread would stay stopped with us.
 #pragma once
+
+#include <signal.h>
 
 #include "capture/tracker.h"
 
@@ -18,9 +21,10 @@ struct stopped_thread {
 struct stopper {
     VECTOR(struct stopped_thread) pending;
     VECTOR(struct stopped_thread) done; // the caller takes these, then calls stopper_clear()
+    sigset_t deferred;                  // the signals blocked while any are pending
 };
 
-// Returns 0, or the errno of a refusal.
+// Returns 0, the errno of a refusal, or EAGAIN while Ctrl-Z waits for the pending threads.
 int stopper_request(struct stopper *stopper, const struct task *task);
 bool stopper_is_pending(const struct stopper *stopper, uint32_t tid);
 // Lets each thread go as soon as it has stopped. One that waits for a CPU or a disk stops late, and
