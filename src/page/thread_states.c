@@ -64,15 +64,27 @@ static void forget_states(struct tracks *tracks, uint64_t time_ns)
         enter_state(tracks, place, THREAD_UNKNOWN, time_ns);
 }
 
+static void leave_cpu(struct tracks *tracks, const struct event *event)
+{
+    if (!catalog_thread(tracks->context->catalog, event->thread)->tid)
+        return;
+    uint32_t place = tracks_thread(tracks, event->thread);
+    // If it was not seen to get the CPU, its wait ended at an unknown time.
+    if (tracks->threads.items[place].state != THREAD_RUNNING)
+        tracks->threads.items[place].state = THREAD_UNKNOWN;
+    uint64_t reason = event->sched_switch->reason;
+    enter_state(tracks, place,
+                reason == SWITCH_PREEMPTED ? THREAD_RUNNABLE
+                : reason == SWITCH_DEAD    ? THREAD_UNKNOWN
+                                           : THREAD_BLOCKED,
+                event->time_ns);
+}
+
 static void add_switch(struct tracks *tracks, const struct event *event)
 {
     const struct sched_switch_event *change = event->sched_switch;
     if (!(change->outsiders & OUTSIDER_PREVIOUS))
-        switch_thread(tracks, event->thread,
-                      change->reason == SWITCH_PREEMPTED ? THREAD_RUNNABLE
-                      : change->reason == SWITCH_DEAD    ? THREAD_UNKNOWN
-                                                         : THREAD_BLOCKED,
-                      event->time_ns);
+        leave_cpu(tracks, event);
     if (!(change->outsiders & OUTSIDER_NEXT))
         switch_thread(tracks, change->next, THREAD_RUNNING, event->time_ns);
 }

@@ -34,6 +34,7 @@ enum activity_kind {
     ACTIVITY_SLEEP,      // `wait`: from leaving a CPU to being woken
     ACTIVITY_WAKE_UP,    // `wait`: from being woken to getting a CPU
     ACTIVITY_PREEMPTION, // `wait`: from losing a CPU to getting one
+    ACTIVITY_UNSEEN,     // it waited and then ran, but the switch between the two is missing
     ACTIVITY_MIGRATION,
     ACTIVITY_SYSCALL, // `call`
     ACTIVITY_DISK,    // `disk`: from the driver's start of a request to its end

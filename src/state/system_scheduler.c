@@ -50,6 +50,12 @@ static const struct recent_run *who_ran_instead(const struct system_cpu *cpu, ui
     return &cpu->recent[(cpu->run_count - 1 - longest) % RECENT_RUNS];
 }
 
+static bool is_off_cpu(const struct system_thread *thread)
+{
+    return thread->state != THREAD_UNKNOWN && thread->state != THREAD_RUNNING &&
+           !thread->woken_early;
+}
+
 static void leave_cpu(struct system *system, struct system_cpu *cpu, const struct event *event)
 {
     const struct sched_switch_event *change = event->sched_switch;
@@ -61,8 +67,14 @@ static void leave_cpu(struct system *system, struct system_cpu *cpu, const struc
     if (cpu->current == thread || (cpu->current && cpu->run.idle && idle)) {
         cpu->run = (struct run_details){change->previous_priority, true, idle};
         report_run(system, cpu, change->cpu, event->time_ns, false);
-    } else if (cpu->current && cpu->current->state == THREAD_RUNNING) {
-        cpu->current->state = THREAD_UNKNOWN;
+    } else {
+        if (cpu->current && cpu->current->state == THREAD_RUNNING)
+            cpu->current->state = THREAD_UNKNOWN;
+        // Some kernels keep their tracepoints silent while certain tasks run, and count no loss.
+        if (!idle && is_off_cpu(thread))
+            system_report(
+                system, thread,
+                &(struct activity){ACTIVITY_UNSEEN, thread->since_ns, event->time_ns, change->cpu});
     }
     cpu->recent[cpu->run_count++ % RECENT_RUNS] = (struct recent_run){
         event->thread, idle && !is_idle(system, thread), cpu->switched_ns, event->time_ns};

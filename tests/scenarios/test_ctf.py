@@ -120,6 +120,23 @@ class Scheduler(Made):
         late = [row for row in rows if row["time_ns"] + row["duration_ns"] > 1000]
         self.assertEqual(pick(late, "tid", "time_ns", "name"), [(4, 6000, "sleeping")])
 
+    def test_a_missing_switch_is_told_and_not_drawn_as_waiting(self):
+        self.trace.switch(1100, 1, 4, 5, state=256)
+        self.trace.switch(1700, 1, 4, 0)
+        for view in ("usage", "sched", "trace"):
+            self.assertIn("so 600 ns of threads' time is left out", self.view(view).notes)
+            self.assertNotIn("left out", self.view(view, "--tid", "2").notes)
+        rows = self.view("trace", "--tid", "4").tables["spans"]
+        self.assertEqual(pick(rows, "time_ns", "duration_ns", "name"), [(1000, 100, "running")])
+        for end, unknown_ns in (("1600ns", 500), ("1700ns", 600)):
+            explained = self.view("explain", "--tid", "4", "--begin", "1000ns", "--end", end)
+            parts = pick(explained.tables["causes"], "kind", "duration_ns")
+            self.assertEqual(parts, [("unknown", unknown_ns), ("running", 100)])
+        # A wait whose end is seen later stays one.
+        whole = self.view("explain", "--tid", "2", "--begin", "400ns", "--end", "700ns")
+        parts = pick(whole.tables["causes"], "kind", "duration_ns")
+        self.assertEqual(parts, [("runnable", 200), ("running", 100)])
+
     def test_one_result_for_each_window(self):
         usage = self.view("usage", "--interval", "300ns", "--cpus", "0").tables["cpus"]
         self.assertEqual(

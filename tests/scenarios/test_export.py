@@ -186,4 +186,16 @@ class Export(Scenario):
         events = self.events(self.file)
         self.assert_nested(events)
         running_us = sum(event["dur"] for event in events if event["name"] == "running")
-        self.assertGreater(running_us, 45_000)
+        # Where the kernel left out a switch, there is a hole in the states, and a note.
+        states = [
+            event
+            for event in events
+            if event["name"] in ("running", "runnable", "sleeping", "uninterruptible")
+        ]
+        whole_us = max(each["ts"] + each["dur"] for each in states) - min(
+            each["ts"] for each in states
+        )
+        unknown_us = whole_us - sum(each["dur"] for each in states)
+        if unknown_us > 1:
+            self.assertIn("did not report some switches", Profile(self.file, view="trace").notes)
+        self.assertGreater(running_us + unknown_us, 45_000)

@@ -236,6 +236,17 @@ static void take_other_event(void *state, const struct event *event)
     }
 }
 
+// A thread that seems to be waiting for a CPU at the end, and is next seen to leave one, got it at
+// an unknown time: the kernel left that switch out.
+static void check_last_wait(void *state, const struct event *event)
+{
+    struct evidence *evidence = state;
+    struct lane *lane = lane_of(evidence, event->thread);
+    if (lane->away.first == CAUSE_RUNNABLE && !lane->away.end_ns)
+        lane->away.begin_ns = 0;
+    lane_of(evidence, (thread_id)event->sched_switch->next)->away.end_ns = event->time_ns;
+}
+
 // Calls come after their callees. Leaves, for each moment, only the innermost.
 static void flatten_calls(track *calls)
 {
@@ -324,6 +335,10 @@ struct error *evidence_gather(struct evidence *evidence, struct scanner scanner,
         system_destroy(gatherer.system);
     }
     TRY(error);
+    query = (struct event_query){BIT(EVENT_SCHED_SWITCH), time_after(end_ns, 1),
+                                 time_after(end_ns, SPAN_DELAY_NS)};
+    if (evidence->has_scheduler)
+        TRY(scan_events(scanner, query, check_last_wait, evidence));
     finish_lanes(evidence, end_ns);
     if (evidence->item_count > MAX_EVIDENCE_ITEMS)
         return error_new("more than %s events lie in the time to explain: choose less of it with "

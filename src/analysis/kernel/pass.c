@@ -28,6 +28,12 @@ static void observe(void *context, const struct activity *activity)
 {
     struct pass *pass = context;
     enum activity_kind kind = activity->kind;
+    if (kind == ACTIVITY_UNSEEN) {
+        if (pass_allows(pass, activity->end_ns, activity->thread, activity->cpu))
+            pass->unseen_ns +=
+                excess_u64(activity->end_ns, max_u64(activity->begin_ns, pass->begin_ns));
+        return;
+    }
     bool is_run = kind == ACTIVITY_RUN;
     if (is_run && activity->begin_ns < pass->begin_ns)
         return;
@@ -146,6 +152,16 @@ static void end_pass(struct pass *pass)
     close_window(pass);
 }
 
+void note_unseen_switches(struct quality *quality, uint64_t unseen_ns)
+{
+    if (unseen_ns)
+        quality_note(quality,
+                     "The kernel did not report some switches to a CPU, so %s of threads' time is "
+                     "left out: it is not known how much of that they ran, and how much they "
+                     "waited.",
+                     duration_text(unseen_ns).text);
+}
+
 struct error *pass_finish(void *state)
 {
     struct pass *pass = state;
@@ -168,6 +184,7 @@ struct error *pass_finish(void *state)
                      "again.",
                      duration_text(pass->lost_ns).text, count_text(pass->lost_count).text,
                      pass->lost_count == 1 ? "" : "s");
+    note_unseen_switches(context->quality, pass->unseen_ns);
     if (pass->skipped_count)
         quality_note(context->quality,
                      "The kernel passed over %s events that came while it was recording another "

@@ -57,6 +57,7 @@ struct pass {
     uint64_t lost_ns;
     uint64_t lost_count;
     uint64_t skipped_count;
+    uint64_t unseen_ns;
 
     // Only where the recording is read again.
     struct table_sink *log;
@@ -83,6 +84,8 @@ void pass_replay(struct pass *pass);
 
 // Whether the recording has that one of KERNEL_PARTS.
 bool recording_has_part(const struct info *info, const char *part);
+// Of the total of ACTIVITY_UNSEEN, if there is any.
+void note_unseen_switches(struct quality *quality, uint64_t unseen_ns);
 // The filters of time, threads and CPUs. `cpu` may be UNKNOWN_CPU.
 bool pass_allows(const struct pass *pass, uint64_t time_ns, thread_id thread, uint64_t cpu);
 // The filters --min and --max.

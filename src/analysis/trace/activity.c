@@ -49,16 +49,25 @@ static struct thread_state *state_of(struct trace *trace, thread_id thread)
     return &trace->states.items[*place - 1];
 }
 
-static void end_state(struct trace *trace, struct thread_state *state, uint64_t time_ns)
+// Ends the state, and returns as much of it as the filters let through.
+static struct trace_span take_state(const struct trace *trace, struct thread_state *state,
+                                    uint64_t time_ns)
 {
     const struct filter *filter = trace->context->filter;
-    uint64_t begin_ns = max_u64(state->since_ns, filter->begin_ns);
-    uint64_t end_ns = min_u64(time_ns, filter->end_ns);
-    if (state->name && begin_ns < end_ns && filter_allows_thread(filter, state->thread) &&
+    struct trace_span span = {max_u64(state->since_ns, filter->begin_ns), .name = state->name,
+                              .thread = state->thread, .kind = SPAN_STATE};
+    if (state->name && filter_allows_thread(filter, state->thread) &&
         filter_allows_cpu(filter, state->cpu))
-        add_span(trace, (struct trace_span){begin_ns, end_ns - begin_ns, .name = state->name,
-                                            .thread = state->thread, .kind = SPAN_STATE});
+        span.duration_ns = excess_u64(min_u64(time_ns, filter->end_ns), span.begin_ns);
     state->name = NULL;
+    return span;
+}
+
+static void end_state(struct trace *trace, struct thread_state *state, uint64_t time_ns)
+{
+    struct trace_span span = take_state(trace, state, time_ns);
+    if (span.duration_ns)
+        add_span(trace, span);
 }
 
 // A NULL name is a state that is not known.
@@ -80,9 +89,14 @@ static void take_switch(struct trace *trace, const struct event *event)
                                         [SWITCH_UNINTERRUPTIBLE] = "uninterruptible",
                                         [SWITCH_STOPPED] = "stopped"};
     const struct sched_switch_event *change = event->sched_switch;
-    if (!(change->outsiders & OUTSIDER_PREVIOUS))
+    if (!(change->outsiders & OUTSIDER_PREVIOUS)) {
+        // If it leaves a CPU that it was not seen to get, its wait ended at an unknown time.
+        struct thread_state *state = state_of(trace, event->thread);
+        if (state->name && !text_equals(state->name, "running"))
+            trace->unseen_ns += take_state(trace, state, event->time_ns).duration_ns;
         enter_state(trace, event->thread,
                     change->reason < COUNT_OF(after) ? after[change->reason] : NULL, event);
+    }
     if (!(change->outsiders & OUTSIDER_NEXT))
         enter_state(trace, (thread_id)change->next, "running", event);
 }
@@ -129,6 +143,7 @@ static struct error *read_states(struct trace *trace)
             break;
     }
     end_states(trace, context->end_ns);
+    note_unseen_switches(context->quality, trace->unseen_ns);
     return NULL;
 }
 

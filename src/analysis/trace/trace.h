@@ -68,6 +68,7 @@ struct trace {
     VECTOR(struct thread_state) states;
     struct txn_assembler *transactions;
     uint64_t partial_transactions;
+    uint64_t unseen_ns; // left out of the states
     bool has_switches;
     bool in_loss; // the scheduler's events are ignored until it ends
     bool is_full;
