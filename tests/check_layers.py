@@ -12,7 +12,7 @@ READS_EVENTS = re.compile(r"\b(event_reader_open|recording_decode)\b")
 def read_rows():
     rows = {}
     text = (ROOT / "docs/architecture.md").read_text()
-    for row, folders in re.findall(r"^\| (\d) \| ([^|]*) \|", text, re.M):
+    for row, folders in re.findall(r"^\| (\d+) \| ([^|]*) \|", text, re.M):
         rows.update({folder: int(row) for folder in re.findall(r"src/(\w+)", folders)})
     return rows
 

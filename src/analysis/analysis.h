@@ -18,6 +18,7 @@ struct analysis_options {
     uint64_t max_ns;       // 0: no bound
     double min_tree_ratio; // branches of a tree below this share are left out
     bool subtract_hooks;
+    bool all_frames;    // also an allocator's own, and an interpreter's
     bool spans_by_time; // the trace view lists them as they begin, each before those inside it
     struct heap_options heap;
     struct kernel_options kernel;

@@ -296,6 +296,36 @@ void tracker_distrust(struct tracker *tracker)
     tracker->missed_exits = true;
 }
 
+struct runtime_list tracker_runtimes(struct tracker *tracker, const struct task *task,
+                                     uint64_t time_ns)
+{
+    return runtime_set_find(live_code_source(tracker->code)->runtimes, task, time_ns);
+}
+
+// A process's first thread keeps the name of the program, by which users know the process.
+static void ask_for_name(struct tracker *tracker, struct task *task, uint64_t time_ns)
+{
+    if (task->tid == task->process->pid || time_ns < task->rename_ns)
+        return;
+    struct runtime_list runtimes = tracker_runtimes(tracker, task, time_ns);
+    SCOPED(memory) char *name = NULL;
+    for (size_t i = 0; i < runtimes.count && !name; i++) {
+        struct runtime *runtime = runtimes.items[i];
+        name = runtime->type->thread_name ? runtime->type->thread_name(runtime) : NULL;
+    }
+    if (name && *name && strncmp(name, task->comm, sizeof task->comm - 1) != 0)
+        task_rename(task, name);
+    task->rename_ns = time_ns + (name ? SECONDS(1) : MILLISECONDS(100));
+}
+
+static void take_runtime_notes(struct tracker *tracker)
+{
+    string_list *notes = &live_code_source(tracker->code)->runtimes->notes;
+    VECTOR_EACH(note, notes)
+        journal_note(tracker->journal, "%s", *note);
+    string_list_cleanup(notes);
+}
+
 struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
                                  const struct stack_capture *capture)
 {
@@ -304,7 +334,10 @@ struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
     if (capture->is_foreign_abi)
         journal_note(tracker->journal, "%s is a 32-bit program: its stacks are not unwound.",
                      task->comm);
-    return stack_builder_build(tracker->builder, task, capture);
+    struct built_stack built = stack_builder_build(tracker->builder, task, capture);
+    ask_for_name(tracker, task, capture->time_ns);
+    take_runtime_notes(tracker);
+    return built;
 }
 
 static void find_missed_exits(struct tracker *tracker, uint64_t time_ns)
@@ -326,6 +359,7 @@ void tracker_tidy(struct tracker *tracker, uint64_t time_ns)
     task_table_purge(&tracker->tasks, excess_u64(time_ns, MILLISECONDS(500)));
     stack_builder_tidy(tracker->builder);
     live_code_tidy(tracker->code);
+    take_runtime_notes(tracker);
 }
 
 void tracker_checkpoint(struct tracker *tracker, uint64_t time_ns)

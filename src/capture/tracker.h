@@ -51,6 +51,9 @@ void tracker_distrust(struct tracker *tracker);
 struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
                                  const struct stack_capture *capture);
 
+// See runtime_set_find().
+struct runtime_list tracker_runtimes(struct tracker *tracker, const struct task *task,
+                                     uint64_t time_ns);
 struct live_code *tracker_code(const struct tracker *tracker);
 
 // See `settle` and `checkpoint` of struct source.

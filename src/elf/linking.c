@@ -54,6 +54,24 @@ size_t elf_dynamic_symbols(Elf *elf)
     return elf_ndxscn(section_find(elf, ".dynsym", NULL));
 }
 
+// Every mapped file is searched for runtimes, so a quick look at the names comes first.
+bool elf_find_export(Elf *elf, const char *name, GElf_Sym *symbol)
+{
+    GElf_Shdr header;
+    Elf_Scn *section = section_find(elf, ".dynsym", &header);
+    Elf_Data *symbols = elf_getdata(section, NULL);
+    Elf_Data *names = section ? elf_getdata(elf_getscn(elf, header.sh_link), NULL) : NULL;
+    size_t size = strlen(name) + 1;
+    if (!names || !names->d_buf || !memmem(names->d_buf, names->d_size, name, size))
+        return false;
+    for (int i = 1; gelf_getsym(symbols, i, symbol); i++) {
+        if (symbol->st_shndx != SHN_UNDEF && symbol->st_name + size <= names->d_size &&
+            memcmp((const char *)names->d_buf + symbol->st_name, name, size) == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool has_dynamic_symbol(Elf *elf, const char *const *globs, bool is_defined)
 {
     size_t table = elf_dynamic_symbols(elf);

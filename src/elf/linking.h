@@ -13,6 +13,8 @@ bool elf_has_text_relocations(Elf *elf);
 const char *elf_symbol(Elf *elf, size_t table, size_t number, GElf_Sym *symbol);
 // The section of its dynamic symbols, or 0.
 size_t elf_dynamic_symbols(Elf *elf);
+// A symbol that it exports. False if there is none of that name.
+bool elf_find_export(Elf *elf, const char *name, GElf_Sym *symbol);
 // Whether it imports a symbol that matches one of the globs, which end with NULL.
 bool elf_imports(Elf *elf, const char *const *globs);
 bool elf_exports(Elf *elf, const char *const *globs);

@@ -41,9 +41,23 @@ thread_id catalog_intern_thread(struct catalog *catalog, struct thread thread)
     return pool_intern(&catalog->threads, &thread);
 }
 
+static void name_source_frame(struct catalog *catalog, frame_id id, const struct frame *frame)
+{
+    const char *file = catalog_string(catalog, frame->file);
+    SCOPED(memory)
+    char *place = frame->generation ? string_format("%s:%u", file, frame->generation) : NULL;
+    struct location_text name = {catalog_string(catalog, frame->name), place ?: file, file,
+                                 (uint32_t)frame->offset};
+    catalog_name_frame(catalog, id, &name, 1);
+}
+
 frame_id catalog_intern_frame(struct catalog *catalog, struct frame frame)
 {
-    return pool_intern(&catalog->frames, &frame);
+    uint32_t known = catalog->frames.count;
+    frame_id id = pool_intern(&catalog->frames, &frame);
+    if (id >= known && frame_kind_is_source(frame.kind))
+        name_source_frame(catalog, id, &frame);
+    return id;
 }
 
 frame_id catalog_intern_marker(struct catalog *catalog, const char *name)

@@ -31,12 +31,30 @@ enum frame_kind {
     FRAME_JIT = 2,       // `offset` is an address; `generation` tells apart code that reused it
     FRAME_NAMED = 3,     // only `name` is known, as in imported text
     FRAME_SYNTHETIC = 4, // `name` is a marker of ours, such as "[cut]"
+    // Of these, `name` is the function and `offset` the line in `file`. If other functions of that
+    // file may have the name, `generation` is the line where this one starts.
+    FRAME_PYTHON = 5,
+    FRAME_JAVA = 6,
+    FRAME_JAVASCRIPT = 7,
+};
+
+// Such a frame holds its own names, and has them as its one location.
+static inline bool frame_kind_is_source(uint32_t kind)
+{
+    return kind >= FRAME_PYTHON && kind <= FRAME_JAVASCRIPT;
+}
+
+// These bits are stored in recordings.
+enum frame_flag {
+    FRAME_OF_INTERPRETER = 1, // a runtime's own, in a stack that has the frames of its language
 };
 
 // The root of a stack whose outer frames are not known.
 #define FRAME_NAME_CUT "[cut]"
 // Stands for the frames of one of sonde's agents.
 #define FRAME_NAME_SONDE "[sonde]"
+// Code that a runtime generated for its own use.
+#define FRAME_NAME_STUB "[stub]"
 // An address in no known mapping.
 #define FRAME_NAME_UNKNOWN "[unknown]"
 
@@ -47,6 +65,8 @@ struct frame {
     module_id module;
     uint32_t generation;
     string_id name;
+    string_id file;
+    uint32_t flags;
 };
 
 // Stacks form a prefix tree, and a stack's id is that of its leaf. A parent's id is the lower one.
@@ -58,6 +78,7 @@ struct stack_node {
 // These bits are stored in recordings.
 enum location_flag {
     LOCATION_UNNAMED = 1, // `symbol` is a stand-in such as "libfoo.so+0x1a20"
+    LOCATION_OF_GO = 2,   // the function was compiled from Go
 };
 
 // One function at a frame's address. Inlining gives a frame several, innermost first.

@@ -38,6 +38,8 @@ enum stack_ending {
     STACK_CUT_DEPTH = 2,   // deeper than the memory that was copied
     STACK_CUT_NO_RULE = 3, // code with no unwind information
     STACK_UNCHECKED = 4,   // as another tool gave it; it may lack frames
+    STACK_READ_LATE = 5,   // whole, with an interpreter's frames as they were just after the sample
+    STACK_UNREAD = 6,      // native frames alone, since the runtime's could not be read
     STACK_ENDING_COUNT,
 };
 

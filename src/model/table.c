@@ -38,10 +38,15 @@ char *quality_line(const struct quality *quality)
 }
 
 const struct step_style step_styles[STEP_KIND_COUNT] = {
-    [STEP_USER] = {"user", "User", "yellow", {235, 130, 60, 20, 90, 40}},
-    [STEP_KERNEL] = {"kernel", "Kernel", "orange", {110, 170, 215, 50, 40, 35}},
+    [STEP_USER] = {"user", "User", "yellow", {235, 130, 60, 20, 90, 40}, "native"},
+    [STEP_KERNEL] = {"kernel", "Kernel", "orange", {110, 170, 215, 50, 40, 35}, "kernel"},
     [STEP_JIT] = {"jit", "JIT", "green", {110, 195, 110, 50, 40, 40}},
     [STEP_MARKER] = {"marker", "Other", "grey", {205, 205, 205, 0, 0, 0}},
+    [STEP_PYTHON] = {"python", "Python", "blue", {175, 160, 225, 40, 40, 30}, "python"},
+    [STEP_JAVA] = {"java", "Java", "green", {110, 195, 110, 50, 40, 40}, "java"},
+    [STEP_GO] = {"go", "Go", "lightblue", {90, 195, 185, 50, 35, 35}, "go"},
+    [STEP_JAVASCRIPT] =
+        {"javascript", "JavaScript", "purple", {215, 200, 80, 30, 30, 50}, "javascript"},
 };
 
 void quality_note(struct quality *quality, const char *format, ...)

@@ -68,6 +68,10 @@ enum step_kind {
     STEP_KERNEL,
     STEP_JIT,
     STEP_MARKER,
+    STEP_PYTHON,
+    STEP_JAVA,
+    STEP_GO,
+    STEP_JAVASCRIPT,
     STEP_KIND_COUNT
 };
 
@@ -75,8 +79,9 @@ enum step_kind {
 struct step_style {
     const char *name; // as scripts and the page know it
     const char *title;
-    const char *colour; // one of the Firefox Profiler's
-    uint8_t palette[6]; // red, green and blue at the least, and how much a name may add to each
+    const char *colour;   // one of the Firefox Profiler's
+    uint8_t palette[6];   // red, green and blue at the least, and how much a name may add to each
+    const char *language; // for that column; NULL if it is not known
 };
 
 extern const struct step_style step_styles[STEP_KIND_COUNT];

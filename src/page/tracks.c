@@ -97,7 +97,7 @@ static uint32_t allocation_site(struct tracks *tracks, stack_id stack)
     if (*known)
         return *known;
     *known = node_of(tracks, stack);
-    for (uint32_t id = *known; id && !tracks->context->options->heap.all_frames;) {
+    for (uint32_t id = *known; id && !tracks->context->options->all_frames;) {
         const struct call *node = call_tree_get(&tracks->stacks, id);
         const struct function *function =
             function_table_get(tracks->context->functions, node->function);

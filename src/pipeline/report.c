@@ -39,7 +39,8 @@ const struct analysis *analysis_named(const char *view)
 struct reading_settings report_reading_settings(const struct report_request *request)
 {
     return (struct reading_settings){&request->filter, &request->options.symbol_directories,
-                                     request->rename, request->kallsyms};
+                                     request->rename, request->kallsyms,
+                                     request->options.all_frames};
 }
 
 filter_kinds report_filters(const struct report_request *request)

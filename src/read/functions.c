@@ -6,20 +6,43 @@
 #include "symbols/demangle.h"
 #include "symbols/signature.h"
 
+// Other tools store names that they have demangled already.
+static char *name_of_imported(const char *symbol, bool with_parameters)
+{
+    return strchr(symbol, '(') ? signature_trim(symbol, with_parameters)
+                               : demangle(symbol, with_parameters);
+}
+
+static char *name_as_written(const char *symbol, bool with_parameters)
+{
+    return string_copy(symbol);
+}
+
+static char *name_of_method(const char *symbol, bool with_parameters)
+{
+    return string_copy_part(symbol, strcspn(symbol, with_parameters ? "" : "("));
+}
+
 // How the functions of each kind of frame are made. Any other kind is taken as FRAME_NAMED.
 static const struct frame_style {
     enum step_kind kind;
-    function_roles roles; // that all of them have
-    // The roles that follow from a name and a module. May be NULL.
-    function_roles (*find_roles)(const char *name, const char *module);
+    char *(*name_of)(const char *symbol, bool with_parameters);
     const char *unnamed_suffix; // follows the module's name where there is no other
 } frame_styles[] = {
-    [FRAME_NATIVE] = {STEP_USER, 0, roles_of_native, "+?"},
-    [FRAME_KERNEL] = {STEP_KERNEL, FUNCTION_OF_RUNTIME, NULL, ""},
-    [FRAME_JIT] = {STEP_JIT, 0, NULL, ""},
-    [FRAME_NAMED] = {STEP_USER, 0, roles_of_native, ""},
-    [FRAME_SYNTHETIC] = {STEP_USER, 0, NULL, ""},
+    [FRAME_NATIVE] = {STEP_USER, demangle, "+?"},
+    [FRAME_KERNEL] = {STEP_KERNEL, demangle, ""},
+    [FRAME_JIT] = {STEP_JIT, demangle, ""},
+    [FRAME_NAMED] = {STEP_USER, name_of_imported, ""},
+    [FRAME_SYNTHETIC] = {STEP_USER, demangle, ""},
+    [FRAME_PYTHON] = {STEP_PYTHON, name_as_written, ""},
+    [FRAME_JAVA] = {STEP_JAVA, name_of_method, ""},
+    [FRAME_JAVASCRIPT] = {STEP_JAVASCRIPT, name_as_written, ""},
 };
+
+static const struct frame_style *style_of(const struct frame *frame)
+{
+    return &frame_styles[frame->kind < COUNT_OF(frame_styles) ? frame->kind : FRAME_NAMED];
+}
 
 // Ids in the table's own strings.
 struct function_key {
@@ -133,8 +156,7 @@ static const char *name_module(struct function_table *table, module_id id)
 static function_id intern_of_frame(struct function_table *table, const struct frame *frame,
                                    struct function function)
 {
-    const struct frame_style *style =
-        &frame_styles[frame->kind < COUNT_OF(frame_styles) ? frame->kind : FRAME_NAMED];
+    const struct frame_style *style = style_of(frame);
     const char *file_name = catalog_module_name(table->catalog, frame->module);
     function.module = name_module(table, frame->module);
     SCOPED(memory)
@@ -142,21 +164,12 @@ static function_id intern_of_frame(struct function_table *table, const struct fr
                                 : string_copy(FRAME_NAME_UNKNOWN);
     if (!function.name)
         function.name = function.signature = stand_in;
-    function.kind = style->kind;
+    function.kind = function.kind ?: style->kind;
     function.may_lack_unit = frame->kind == FRAME_NAMED && !*function.unit;
     function.may_lack_parameters =
         frame->kind == FRAME_NAMED && text_equals(function.name, function.signature);
-    function.roles =
-        style->roles | (style->find_roles ? style->find_roles(function.name, file_name) : 0);
+    function.roles = roles_of(function.kind, function.name, file_name, function.unit);
     return function_table_add(table, function);
-}
-
-// Other tools store names that they have demangled already.
-static char *name_of(const struct frame *frame, const char *symbol, bool with_parameters)
-{
-    return frame->kind == FRAME_NAMED && strchr(symbol, '(')
-               ? signature_trim(symbol, with_parameters)
-               : demangle(symbol, with_parameters);
 }
 
 static function_id function_at(struct function_table *table, const struct frame *frame,
@@ -170,15 +183,17 @@ static function_id function_at(struct function_table *table, const struct frame 
 
     const char *symbol =
         location->symbol ? catalog_string(catalog, location->symbol) : FRAME_NAME_UNKNOWN;
-    SCOPED(memory) char *name = name_of(frame, symbol, false);
-    SCOPED(memory) char *signature = name_of(frame, symbol, true);
-    function_id function = intern_of_frame(table, frame,
-                                           (struct function){
-                                               .name = name,
-                                               .signature = signature,
-                                               .unit = catalog_string(catalog, location->unit),
-                                               .named = !(location->flags & LOCATION_UNNAMED),
-                                           });
+    SCOPED(memory) char *name = style_of(frame)->name_of(symbol, false);
+    SCOPED(memory) char *signature = style_of(frame)->name_of(symbol, true);
+    function_id function =
+        intern_of_frame(table, frame,
+                        (struct function){
+                            .name = name,
+                            .signature = signature,
+                            .unit = catalog_string(catalog, location->unit),
+                            .kind = location->flags & LOCATION_OF_GO ? STEP_GO : STEP_USER,
+                            .named = !(location->flags & LOCATION_UNNAMED),
+                        });
     vector_push(&table->function_of_symbol, function);
     return function;
 }

@@ -24,8 +24,9 @@ struct error *reading_open(struct recording *recording, struct reading_settings 
                   .replace = settings.rename || directories->count,
                   .search = {.directories = directories}},
     };
-    if (reading->contents & CONTENT_PROBES)
-        reading->probe_frames.catalog = catalog;
+    reading->hidden_frames =
+        (struct hidden_frames){catalog, .hides_interpreters = !settings.all_frames,
+                               .hides_probes = reading->contents & CONTENT_PROBES};
     filter_init(&reading->filter, settings.filter ?: &no_filter, catalog, reading->functions,
                 reading->begin_ns);
     TRY(late_names_add_kernel(&reading->names, settings.kallsyms, info));
@@ -38,7 +39,7 @@ struct error *reading_open(struct recording *recording, struct reading_settings 
 
 void reading_destroy(struct reading *reading)
 {
-    probe_frames_cleanup(&reading->probe_frames);
+    hidden_frames_cleanup(&reading->hidden_frames);
     late_names_cleanup(&reading->names);
     filter_cleanup(&reading->filter);
     thread_table_destroy(reading->threads);
@@ -61,5 +62,5 @@ void reading_label_all_functions(struct reading *reading)
 void reading_prepare_events(struct reading *reading, struct event_batch events)
 {
     late_names_update(&reading->names);
-    probe_frames_hide(&reading->probe_frames, events);
+    hidden_frames_apply(&reading->hidden_frames, events);
 }

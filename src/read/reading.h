@@ -6,9 +6,9 @@
 #include "model/table.h"
 #include "read/contents.h"
 #include "read/filter.h"
+#include "read/hidden_frames.h"
 #include "read/threads.h"
 #include "symbols/late_names.h"
-#include "symbols/probe_frames.h"
 
 // All zeros reads everything, with the names that were recorded.
 struct reading_settings {
@@ -16,6 +16,7 @@ struct reading_settings {
     const text_vector *symbol_directories; // any implies `rename`
     bool rename;                           // look for better names on this machine
     const char *kallsyms;
+    bool all_frames; // also an interpreter's own
 };
 
 struct reading {
@@ -31,7 +32,7 @@ struct reading {
 
     // For this folder only.
     struct late_names names;
-    struct probe_frames probe_frames;
+    struct hidden_frames hidden_frames;
     bool has_all_labels;
 };
 
@@ -45,5 +46,5 @@ DEFINE_SCOPED(reading)
 // Only the first call does anything.
 void reading_label_all_functions(struct reading *reading);
 
-// For this folder only. Names the new frames of freshly decoded events, and hides sonde's own.
+// For this folder only. Names the new frames of freshly decoded events, and hides frames.
 void reading_prepare_events(struct reading *reading, struct event_batch events);

@@ -32,7 +32,7 @@ static const struct {
     {FUNCTION_OF_RUNTIME | FUNCTION_OF_ALLOCATOR, LIST("libsonde-"), NONE, ""},
 };
 
-function_roles roles_of_native(const char *name, const char *module)
+static function_roles roles_of_native(const char *name, const char *module)
 {
     function_roles roles = text_ends_with(name, "@plt") ? FUNCTION_OF_RUNTIME : 0;
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
@@ -42,6 +42,26 @@ function_roles roles_of_native(const char *name, const char *module)
             roles |= rules[i].roles;
     }
     return roles;
+}
+
+static bool is_of_pythons_library(const char *file)
+{
+    return text_starts_with(file, "<frozen ") ||
+           (text_matches("*/lib*/python3.*/*", file) && !strstr(file, "-packages/"));
+}
+
+function_roles roles_of(enum step_kind kind, const char *name, const char *module, const char *unit)
+{
+    switch (kind) {
+    case STEP_USER:
+        return roles_of_native(name, module);
+    case STEP_KERNEL:
+        return FUNCTION_OF_RUNTIME;
+    case STEP_PYTHON:
+        return is_of_pythons_library(unit) ? FUNCTION_OF_RUNTIME : 0;
+    default:
+        return 0;
+    }
 }
 
 bool source_is_of_runtime(const char *path)

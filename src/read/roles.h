@@ -2,7 +2,7 @@
 // the allocator, since those act for whoever calls them.
 #pragma once
 
-#include <stdbool.h>
+#include "model/table.h"
 
 // A function with none of these is the program's own.
 enum function_role {
@@ -14,7 +14,8 @@ enum function_role {
 
 typedef unsigned function_roles;
 
-// Of compiled code. `name` is demangled, and `module` has no folder.
-function_roles roles_of_native(const char *name, const char *module);
+// `name` is demangled, and `module` has no folder. `unit` is the file that defines it, or "".
+function_roles roles_of(enum step_kind kind, const char *name, const char *module,
+                        const char *unit);
 // Whether what is inlined from that file is the runtime's, whatever its name.
 bool source_is_of_runtime(const char *path);

@@ -100,4 +100,5 @@ void task_rename(struct task *task, const char *comm)
 {
     snprintf(task->comm, sizeof task->comm, "%s", comm);
     task->id = 0;
+    task->rename_ns = 0;
 }

@@ -27,8 +27,9 @@ struct task {
     uint32_t generation;
     struct process *process;
     char comm[COMM_BYTES];
-    uint64_t ended_ns; // 0 while it lives
-    thread_id id;      // the owner's cache; reset to 0 when the name changes
+    uint64_t ended_ns;  // 0 while it lives
+    thread_id id;       // the owner's cache; reset to 0 when the name changes
+    uint64_t rename_ns; // the owner's too: when to ask a runtime for the name; reset likewise
 };
 
 // Tell the owner just before a task is freed, and before a process is freed or execs.

@@ -60,17 +60,22 @@ static void encode_frame(const void *record, uint64_t id, uint64_t *row)
     row[2] = frame->offset;
     row[3] = frame->generation;
     row[4] = frame->name;
+    row[5] = frame->file;
+    row[6] = frame->flags;
 }
 
 static uint32_t decode_frame(uint64_t *row, const struct epoch_ids *ids, struct catalog *catalog)
 {
-    if (!id_translate(&ids->modules, &row[1]) || !id_translate(&ids->strings, &row[4]))
+    if (!id_translate(&ids->modules, &row[1]) || !id_translate(&ids->strings, &row[4]) ||
+        !id_translate(&ids->strings, &row[5]))
         return 0;
     return catalog_intern_frame(catalog, (struct frame){.kind = (uint32_t)row[0],
                                                         .module = (module_id)row[1],
                                                         .offset = row[2],
                                                         .generation = (uint32_t)row[3],
-                                                        .name = (string_id)row[4]});
+                                                        .name = (string_id)row[4],
+                                                        .file = (string_id)row[5],
+                                                        .flags = (uint32_t)row[6]});
 }
 
 // A new stack is mostly a run of nodes that each hang off the one before, so the distance to the
@@ -101,7 +106,7 @@ static uint32_t decode_stack(uint64_t *row, const struct epoch_ids *ids, struct 
 static const struct record_codec codecs[] = {
     CODEC(BLOCK_MODULES, 2, modules, module),
     CODEC(BLOCK_THREADS, 4, threads, thread),
-    CODEC(BLOCK_FRAMES, 5, frames, frame),
+    CODEC(BLOCK_FRAMES, 7, frames, frame),
     CODEC(BLOCK_STACKS, 2, stacks, stack),
 };
 

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "elf/archive.h"
+#include "symbols/runtime_set.h"
 
 #define DELETED " (deleted)"
 enum {
@@ -27,6 +28,7 @@ static struct image *add_image(struct image_set *set, const char *path)
 
 static void image_destroy(struct image *image)
 {
+    runtime_file_release(image->runtime);
     unwind_table_cleanup(&image->unwind);
     binary_cleanup(&image->binary);
     if (image->member_offset)

@@ -41,6 +41,8 @@ struct image {
     struct binary *binary;  // NULL if it could not be read
     uint64_t member_offset; // where the binary starts in the mapped file, if that is an archive
     module_id module;       // in the current epoch; 0 until needed
+    bool is_examined;       // for a runtime; see runtime_set.h
+    struct runtime_file *runtime; // NULL if it has none
 
     // The set's own.
     struct unwind_table *unwind;

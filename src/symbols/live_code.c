@@ -14,6 +14,7 @@ struct live_code {
     struct catalog *catalog;
     struct namer *namer;
     struct image_set images;
+    struct runtime_set runtimes;
     VECTOR(const struct task_table *) users;
     struct map jits;        // every shared_jit, by its address
     struct map held_jits;   // by the address of each user's struct process
@@ -51,7 +52,14 @@ static frame_id user_frame(struct code_source *source, const struct task *task, 
 {
     struct live_code *code = (struct live_code *)source;
     struct catalog *catalog = code->catalog;
+    uint32_t flags = word_is_hidden(address) ? FRAME_OF_INTERPRETER : 0;
+    address ^= flags ? WORD_IS_HIDDEN : 0;
     const struct mapping *mapping = address_space_find(&task->process->space, address);
+    if (flags && (!mapping || mapping->image->is_generated))
+        return catalog_intern_frame(
+            catalog, (struct frame){.kind = FRAME_SYNTHETIC,
+                                    .name = catalog_intern_string(catalog, FRAME_NAME_STUB),
+                                    .flags = flags});
     if (!mapping)
         return catalog_intern_marker(catalog, address == AGENT_ADDRESS ? FRAME_NAME_SONDE
                                                                        : FRAME_NAME_UNKNOWN);
@@ -64,6 +72,7 @@ static frame_id user_frame(struct code_source *source, const struct task *task, 
         .kind = FRAME_NATIVE,
         .module = image_module(image, catalog),
         .offset = address - mapping->start + mapping->file_offset,
+        .flags = flags,
     };
     uint32_t known = catalog->frames.count;
     frame_id id = catalog_intern_frame(catalog, frame);
@@ -98,6 +107,7 @@ struct live_code *live_code_create(struct catalog *catalog, struct namer *namer)
 {
     struct live_code *code = NEW(struct live_code);
     code->source = (struct code_source){.is_live = true,
+                                        .runtimes = &code->runtimes,
                                         .range_of = range_of,
                                         .user_frame = user_frame,
                                         .kernel_frame = kernel_frame,
@@ -117,6 +127,7 @@ void live_code_destroy(struct live_code *code)
     map_cleanup(&code->held_jits);
     map_cleanup(&code->latest_jits);
     vector_free(&code->users);
+    runtime_set_cleanup(&code->runtimes);
     image_set_cleanup(&code->images);
     free(code);
 }
@@ -162,8 +173,11 @@ struct image *live_code_map(struct live_code *code, const struct task *task,
     bool has_copy =
         !mapping.image->binary && remapped_code_find(&code->images, task, mapped, &copy);
     address_space_map(&task->process->space, mapping);
-    if (has_copy)
+    runtime_set_note_image(&code->runtimes, mapping.image);
+    if (has_copy) {
         address_space_map(&task->process->space, copy);
+        runtime_set_note_image(&code->runtimes, copy.image);
+    }
     code->has_agents |= image_is_agent(mapping.image);
     return mapping.image;
 }
@@ -188,6 +202,7 @@ void live_code_name(struct live_code *code, frame_id id)
 
 void live_code_forget_process(struct live_code *code, const struct process *process)
 {
+    runtime_set_forget_process(&code->runtimes, process);
     struct shared_jit *shared = map_pointer(&code->held_jits, (uintptr_t)process);
     // Whoever next meets that pid may meet another program. Sources that lag keep what they hold.
     if (!shared || map_pointer(&code->latest_jits, process->pid) == shared)
@@ -215,6 +230,7 @@ void live_code_restart(struct live_code *code, struct catalog *catalog)
     code->catalog = catalog;
     code->kernel_module = 0;
     image_set_forget_modules(&code->images);
+    runtime_set_restart(&code->runtimes);
     MAP_EACH(entry, &code->jits)
         jit_process_forget_frames(((struct shared_jit *)entry->value.pointer)->jit);
 }

@@ -15,7 +15,8 @@ struct stack_builder {
     struct walker walker;
     struct guesser *guesser;
     struct joiner *joiner;
-    const struct task *task; // whose stack is being built
+    const struct task *task;      // whose stack is being built
+    struct runtime_list runtimes; // of that
     const struct detours *detours;
 
     VECTOR(struct known_step) last;
@@ -26,13 +27,28 @@ struct stack_builder {
     uint64_t stack_pointers[MAX_STACK_FRAMES];
 };
 
+// NULL if the code is no runtime's own.
+static struct runtime *owner_of(const struct stack_builder *builder, uint64_t address,
+                                struct code_range *range)
+{
+    for (size_t i = 0; i < builder->runtimes.count; i++) {
+        struct runtime *runtime = builder->runtimes.items[i];
+        if (runtime->type->owns_code && runtime->type->owns_code(runtime, address, range))
+            return runtime;
+    }
+    return NULL;
+}
+
 static bool find_code(void *context, uint64_t address, struct code_range *range)
 {
     struct stack_builder *builder = context;
     const struct mapping *mapping = address_space_find(&builder->task->process->space, address);
     if (mapping)
         *range = builder->code->range_of(builder->code, mapping);
-    return mapping != NULL;
+    if (!owner_of(builder, address, range))
+        return mapping != NULL;
+    range->module = NULL;
+    return true;
 }
 
 static enum step_result guess_step(const struct walker *walker, const struct code_range *code,
@@ -40,6 +56,9 @@ static enum step_result guess_step(const struct walker *walker, const struct cod
 {
     const struct stack_builder *builder = walker->context;
     const struct task *task = builder->task;
+    struct runtime *owner = owner_of(builder, frame_state_address(frame), &(struct code_range){0});
+    if (owner)
+        return owner->type->step(owner, memory, frame);
     // Frame pointers in a file that is missing would skip callers.
     if (!code->module && builder->code->is_missing &&
         builder->code->is_missing(address_space_find(&task->process->space, code->start)))
@@ -89,6 +108,7 @@ void stack_builder_destroy(struct stack_builder *builder)
 static stack_id intern_user_frames(struct stack_builder *builder, stack_id root,
                                    const struct walk_trace *trace, uint64_t time_ns)
 {
+    struct code_source *code = builder->code;
     uint32_t process = builder->task->process->generation;
     const uint64_t *end = trace->addresses + trace->count;
     size_t shared = 0;
@@ -105,9 +125,13 @@ static stack_id intern_user_frames(struct stack_builder *builder, stack_id root,
     bool depends_on_time = false;
     for (size_t depth = shared; depth < trace->count; depth++) {
         uint64_t address = *(end - 1 - depth);
-        frame_id frame = builder->code->user_frame(builder->code, builder->task, address, time_ns,
-                                                   &depends_on_time);
-        stack = catalog_intern_stack(builder->catalog, stack, frame);
+        if (code->runtimes && word_is_token(address))
+            stack =
+                token_table_extend_stack(&code->runtimes->tokens, builder->catalog, stack, address);
+        else
+            stack = catalog_intern_stack(
+                builder->catalog, stack,
+                code->user_frame(code, builder->task, address, time_ns, &depends_on_time));
         vector_push(&builder->last, (struct known_step){address, stack});
     }
     if (depends_on_time)
@@ -152,6 +176,27 @@ static enum stack_ending copy_walk(const struct given_walk *given, struct walk_t
     return given->count > trace->capacity ? STACK_CUT_DEPTH : given->ending;
 }
 
+static enum stack_ending finish_walk(const struct stack_builder *builder,
+                                     const struct stack_capture *capture, struct walk_trace *trace,
+                                     enum stack_ending ending)
+{
+    struct runtime_walk walk = {
+        .trace = trace,
+        .ending = ending,
+        .registers = &capture->registers,
+        .copy = &capture->memory,
+        .is_still = capture->is_still,
+        .in_kernel = capture->kernel_count > 0,
+        .reading = capture->reading,
+    };
+    for (size_t i = 0; i < builder->runtimes.count; i++) {
+        struct runtime *runtime = builder->runtimes.items[i];
+        if (runtime->type->finish_walk)
+            runtime->type->finish_walk(runtime, &walk);
+    }
+    return walk.ending;
+}
+
 // In the middle of an exec, the saved registers are those of a program that no longer exists.
 static bool has_user_stack(const struct task *task, const struct stack_capture *capture)
 {
@@ -174,6 +219,8 @@ struct built_stack stack_builder_build(struct stack_builder *builder, const stru
     struct built_stack built = {0, STACK_WHOLE};
     builder->task = task;
     if (capture->given || has_user_stack(task, capture)) {
+        if (code->runtimes)
+            builder->runtimes = runtime_set_find(code->runtimes, task, capture->time_ns);
         struct walk_trace trace = {builder->addresses, 0, MAX_STACK_FRAMES,
                                    builder->stack_pointers};
         built.ending =
@@ -184,6 +231,7 @@ struct built_stack stack_builder_build(struct stack_builder *builder, const stru
         }
         if (code->hide_frames)
             code->hide_frames(code, task, &trace, capture->kernel_count || capture->is_still);
+        built.ending = finish_walk(builder, capture, &trace, built.ending);
         if (built.ending == STACK_CUT_DEPTH || built.ending == STACK_CUT_NO_RULE)
             built.stack =
                 catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT));

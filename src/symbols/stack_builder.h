@@ -4,6 +4,8 @@
 // Each step is taken by call frame information (unwind/walker.h), or else by reading the code
 // (unwind/guesser.h), or else by the frame pointer. A walk that leaves the copy may be joined from
 // the live thread (unwind/joiner.h). Any other that stops short of the root starts at "[cut]".
+// The reader of a runtime (runtimes/runtime.h) takes the steps through its own code, and then adds
+// the frames that are not on the native stack.
 #pragma once
 
 #include "model/event.h"
@@ -35,6 +37,9 @@ struct stack_capture {
     const struct given_walk *given;
     uint64_t
         exact_address; // if not 0, the user's leaf, which precise events know better than a walk
+    // What was read of an interpreter's frames at that instant, in its reader's own format; or
+    // empty.
+    struct cursor reading;
 };
 
 struct built_stack {

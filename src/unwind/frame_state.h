@@ -42,6 +42,7 @@ struct frame_state {
     struct registers registers;
     bool interrupted;        // its pc is the next instruction to run, not a return address
     uint64_t wanted_address; // after STEP_PAST_COPY: the word that was missing
+    uint64_t token; // a step may set it, to stand in the trace for the frame that it started from
 };
 
 // An address inside the instruction that the frame is at. A return address may already belong to

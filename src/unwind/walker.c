@@ -202,10 +202,15 @@ static enum step_result run(struct walk *walk, struct walk_trace *trace)
     for (;;) {
         bool returned_to = !walk->frame->interrupted;
         enum step_result result = step(walk);
+        uint64_t token = walk->frame->token;
+        if (UNLIKELY(token)) {
+            trace->addresses[trace->count - 1] = token;
+            walk->frame->token = 0;
+        }
         if (result != STEP_DONE || trace->count == trace->capacity)
             return result;
         // A signal trampoline is returned to at its first byte, without a call before it.
-        if (returned_to && walk->frame->interrupted)
+        if (returned_to && walk->frame->interrupted && !token)
             trace->addresses[trace->count - 1]++;
         add_frame(trace, walk->frame);
     }

@@ -36,7 +36,7 @@ static bool is_allocators_frame(const struct analysis_context *context, frame_id
 static void place(struct heap_profile *profile, struct heap_cell *cell)
 {
     const struct analysis_context *context = profile->context;
-    bool shows_all = context->options->heap.all_frames;
+    bool shows_all = context->options->all_frames;
     struct heap_site site = {0};
     call_id call = cell->call =
         call_tree_of_stack(&profile->tree, context->catalog, context->functions, cell->stack);

@@ -4,7 +4,6 @@
 
 struct heap_options {
     const char *weight; // NULL lets each table choose
-    bool all_frames;
     text_vector suppression_files;
 };
 

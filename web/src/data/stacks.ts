@@ -2,7 +2,15 @@
 // the lower one.
 import { type RecordingHead, readJson, readSection, Varints } from "./index";
 
-export type FunctionKind = "user" | "kernel" | "jit" | "marker";
+export type FunctionKind =
+    | "user"
+    | "kernel"
+    | "jit"
+    | "marker"
+    | "python"
+    | "java"
+    | "go"
+    | "javascript";
 export type FunctionItem = [name: string, module: string, kind: FunctionKind];
 
 export interface Func {

@@ -1,0 +1,15 @@
+#include "runtimes/runtime.h"
+
+#include "base/text.h"
+
+const struct runtime_type *const all_runtimes[] = {
+    NULL,
+};
+
+void runtime_note(struct runtime *runtime, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    string_list_add_once(runtime->notes, string_format_list(format, arguments));
+    va_end(arguments);
+}
