@@ -111,6 +111,17 @@ static bool starts_character(char byte)
     return ((uint8_t)byte & 0xc0) != 0x80;
 }
 
+void text_append_character(struct buffer *out, uint32_t character)
+{
+    static const uint8_t first_bytes[] = {0, 0xc0, 0xe0, 0xf0};
+    if (!character || character > 0x10ffff || (character >= 0xd800 && character <= 0xdfff))
+        character = 0xfffd;
+    unsigned more = (unsigned)((character >= 0x80) + (character >= 0x800) + (character >= 0x10000));
+    vector_push(out, (uint8_t)(first_bytes[more] | character >> 6 * more));
+    while (more--)
+        vector_push(out, (uint8_t)(0x80 | (character >> 6 * more & 0x3f)));
+}
+
 size_t text_width(const char *text)
 {
     size_t width = 0;

@@ -41,6 +41,8 @@ enum text_cleaning {
     TEXT_PRINTABLE_LINES, // the same, but tabs and line ends (LF or CRLF) stay
 };
 void text_append_clean(struct buffer *out, const char *text, enum text_cleaning cleaning);
+// Appends a code point as UTF-8. One that is no character, or is NUL, becomes U+FFFD.
+void text_append_character(struct buffer *out, uint32_t character);
 // The number of characters in valid UTF-8.
 size_t text_width(const char *text);
 // The length in bytes of the first `width` characters of valid UTF-8.

@@ -72,6 +72,23 @@ bool elf_find_export(Elf *elf, const char *name, GElf_Sym *symbol)
     return false;
 }
 
+uint64_t elf_find_address_slot(Elf *elf, const char *name)
+{
+    GElf_Shdr header;
+    Elf_Data *relocations = elf_getdata(section_find(elf, ".rela.dyn", &header), NULL);
+    GElf_Rela relocation;
+    for (int i = 0; gelf_getrela(relocations, i, &relocation); i++) {
+        GElf_Sym symbol;
+        uint64_t type = GELF_R_TYPE(relocation.r_info);
+        if ((type == R_X86_64_GLOB_DAT || type == R_AARCH64_GLOB_DAT) &&
+            text_equals(elf_symbol(elf, header.sh_link, GELF_R_SYM(relocation.r_info), &symbol)
+                            ?: "",
+                        name))
+            return relocation.r_offset;
+    }
+    return 0;
+}
+
 static bool has_dynamic_symbol(Elf *elf, const char *const *globs, bool is_defined)
 {
     size_t table = elf_dynamic_symbols(elf);

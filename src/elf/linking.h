@@ -15,6 +15,8 @@ const char *elf_symbol(Elf *elf, size_t table, size_t number, GElf_Sym *symbol);
 size_t elf_dynamic_symbols(Elf *elf);
 // A symbol that it exports. False if there is none of that name.
 bool elf_find_export(Elf *elf, const char *name, GElf_Sym *symbol);
+// Where the loader puts the address of that symbol for it, in its global offset table; or 0.
+uint64_t elf_find_address_slot(Elf *elf, const char *name);
 // Whether it imports a symbol that matches one of the globs, which end with NULL.
 bool elf_imports(Elf *elf, const char *const *globs);
 bool elf_exports(Elf *elf, const char *const *globs);
