@@ -1,8 +1,10 @@
 #include "runtimes/runtime.h"
 
 #include "base/text.h"
+#include "runtimes/python/python.h"
 
 const struct runtime_type *const all_runtimes[] = {
+    &runtime_python,
     NULL,
 };
 

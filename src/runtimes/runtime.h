@@ -34,6 +34,7 @@ struct runtime {
 struct runtime_walk {
     struct walk_trace *trace; // leaf first; has stack pointers, which are 0 if they are not known
     enum stack_ending ending;
+    bool has_root; // a reader sets it if it has added the outer frames to a walk that was cut
     const struct registers *registers; // of the leaf
     const struct stack_memory *copy;
     bool is_still; // the thread is where the walk found it, and the caller checks that it stays

@@ -176,13 +176,13 @@ static enum stack_ending copy_walk(const struct given_walk *given, struct walk_t
     return given->count > trace->capacity ? STACK_CUT_DEPTH : given->ending;
 }
 
-static enum stack_ending finish_walk(const struct stack_builder *builder,
-                                     const struct stack_capture *capture, struct walk_trace *trace,
-                                     enum stack_ending ending)
+// Returns whether the stack reaches its root.
+static bool finish_walk(const struct stack_builder *builder, const struct stack_capture *capture,
+                        struct walk_trace *trace, enum stack_ending *ending)
 {
     struct runtime_walk walk = {
         .trace = trace,
-        .ending = ending,
+        .ending = *ending,
         .registers = &capture->registers,
         .copy = &capture->memory,
         .is_still = capture->is_still,
@@ -194,7 +194,8 @@ static enum stack_ending finish_walk(const struct stack_builder *builder,
         if (runtime->type->finish_walk)
             runtime->type->finish_walk(runtime, &walk);
     }
-    return walk.ending;
+    *ending = walk.ending;
+    return walk.has_root || (walk.ending != STACK_CUT_DEPTH && walk.ending != STACK_CUT_NO_RULE);
 }
 
 // In the middle of an exec, the saved registers are those of a program that no longer exists.
@@ -231,8 +232,7 @@ struct built_stack stack_builder_build(struct stack_builder *builder, const stru
         }
         if (code->hide_frames)
             code->hide_frames(code, task, &trace, capture->kernel_count || capture->is_still);
-        built.ending = finish_walk(builder, capture, &trace, built.ending);
-        if (built.ending == STACK_CUT_DEPTH || built.ending == STACK_CUT_NO_RULE)
+        if (!finish_walk(builder, capture, &trace, &built.ending))
             built.stack =
                 catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT));
         built.stack = intern_user_frames(builder, built.stack, &trace, capture->time_ns);

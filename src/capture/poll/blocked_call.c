@@ -42,13 +42,14 @@ struct built_stack blocked_call_stack(struct tracker *tracker, struct task *task
             .is_still = true,
             .memory = {copy, call->sp, proc_read_memory((pid_t)task->tid, call->sp, copy, size)},
         };
+        register_set(&capture.registers, REGISTER_SP, call->sp);
+        register_set(&capture.registers, REGISTER_PC, call->pc);
+        built = tracker_stack(tracker, task, &capture);
+        // A runtime's reader has read more of the thread's memory by now.
         struct proc_schedstat after = {.runs = runs};
         if (!proc_read_schedstat((pid_t)task->process->pid, (pid_t)task->tid, &after) ||
             after.runs != runs)
             return (struct built_stack){0};
-        register_set(&capture.registers, REGISTER_SP, call->sp);
-        register_set(&capture.registers, REGISTER_PC, call->pc);
-        built = tracker_stack(tracker, task, &capture);
         if (capture.memory.size < size)
             break;
     }
