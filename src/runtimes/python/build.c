@@ -115,13 +115,17 @@ static uint32_t known_minor(uint64_t version)
     return is_known ? minor : 0;
 }
 
-bool python_layout_decode(const uint64_t *words, size_t count, struct python_layout *layout)
+bool python_layout_find(uint64_t version, const uint64_t *words, size_t count,
+                        struct python_layout *layout)
 {
-    if (count < DEBUG_OFFSET_WORDS || memcmp(words, "xdebugpy", sizeof *words) != 0 ||
-        known_minor(words[1]) < FIRST_SELF_DESCRIBED_MINOR)
+    uint32_t minor = known_minor(version);
+    if (minor && minor < FIRST_SELF_DESCRIBED_MINOR) {
+        *layout = tabled_layouts[minor - OLDEST_PYTHON_MINOR];
+        return true;
+    }
+    if (!minor || count < DEBUG_OFFSET_WORDS || memcmp(words, "xdebugpy", sizeof *words) != 0)
         return false;
-    *layout =
-        (struct python_layout){.minor = known_minor(words[1]), .is_free_threaded = words[2] != 0};
+    *layout = (struct python_layout){.minor = minor, .is_free_threaded = words[2] != 0};
     size_t column = layout->minor - FIRST_SELF_DESCRIBED_MINOR;
     for (size_t i = 0; i < COUNT_OF(debug_offsets); i++) {
         size_t word = debug_offsets[i].words[column];
@@ -163,23 +167,18 @@ static bool find_variable(Elf *elf, const char *name, struct python_variable *va
 static bool find_layout(const struct binary *binary, Elf *elf, struct python_build *build)
 {
     uint64_t version = find_version(binary, elf);
-    uint32_t minor = known_minor(version);
     if (version)
         snprintf(build->version, sizeof build->version, "%u.%u%s", (unsigned)(version >> 24 & 0xff),
                  (unsigned)(version >> 16 & 0xff),
                  (version >> 4 & 0xf) < RELEASE_CANDIDATE ? " (a pre-release)" : "");
     else
         snprintf(build->version, sizeof build->version, "3.8 or older");
-    if (!minor || !find_variable(elf, "_PyRuntime", &build->runtime) ||
+    if (!find_variable(elf, "_PyRuntime", &build->runtime) ||
         !find_variable(elf, "PyCode_Type", &build->code_type))
         return false;
-    if (minor < FIRST_SELF_DESCRIBED_MINOR) {
-        build->layout = tabled_layouts[minor - OLDEST_PYTHON_MINOR];
-        return true;
-    }
     uint64_t words[DEBUG_OFFSET_WORDS];
     size_t size = binary_read(binary, build->runtime.address, words, sizeof words);
-    return python_layout_decode(words, size / sizeof *words, &build->layout);
+    return python_layout_find(version, words, size / sizeof *words, &build->layout);
 }
 
 // A program that has the interpreter linked in has its objects side by side.

@@ -46,5 +46,7 @@ struct python_build {
 
 // NULL if CPython is not in the file. The caller frees it.
 struct python_build *python_build_examine(struct binary *binary, Elf *elf);
-// Reads _Py_DebugOffsets. False if they are not those of a known version.
-bool python_layout_decode(const uint64_t *words, size_t count, struct python_layout *layout);
+// `version` is as in PY_VERSION_HEX, and `words` are the first of _PyRuntime. False if the version
+// is not known.
+bool python_layout_find(uint64_t version, const uint64_t *words, size_t count,
+                        struct python_layout *layout);
