@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/file.h"
+#include "runtimes/go/table.h"
 #include "symbols/debug_info.h"
 #include "symbols/symbol_table.h"
 #include "unwind/unwind_table.h"
@@ -13,7 +14,10 @@ struct elf_file {
 };
 
 struct symbolizer {
+    struct debug_search *search;
     struct elf_file own;
+    struct go_table *go; // may be NULL
+    bool is_loaded;      // what follows; Go's functions need none of it
     struct elf_file debug;
     struct elf_file mini;
     struct symbol_table symbols;
@@ -50,14 +54,14 @@ static void load_symbols(struct symbolizer *symbolizer)
     symbol_table_finish(symbols);
 }
 
-struct symbolizer *symbolizer_create(struct binary *binary, struct debug_search *search)
+static void load_names(struct symbolizer *symbolizer)
 {
-    struct symbolizer *symbolizer = NEW(struct symbolizer);
-    symbolizer->own = elf_file_open(binary_share(binary));
+    struct binary *binary = symbolizer->own.binary;
+    struct debug_search *search = symbolizer->search;
     Elf *own = symbolizer->own.elf;
-    if (!own)
-        return symbolizer;
-    symbolizer->is_go = section_find(own, ".go.buildinfo", NULL) != NULL;
+    if (!own || symbolizer->is_loaded)
+        return;
+    symbolizer->is_loaded = true;
     symbolizer->debug_info = debug_info_open((struct dwarf_origin){binary, binary, search}, own);
     if (!symbolizer->debug_info) {
         symbolizer->debug = elf_file_open(debug_file_find(binary, own, search));
@@ -67,6 +71,19 @@ struct symbolizer *symbolizer_create(struct binary *binary, struct debug_search 
                                 symbolizer->debug.elf);
     }
     load_symbols(symbolizer);
+}
+
+struct symbolizer *symbolizer_create(struct binary *binary, struct debug_search *search)
+{
+    struct symbolizer *symbolizer = NEW(struct symbolizer);
+    symbolizer->search = search;
+    symbolizer->own = elf_file_open(binary_share(binary));
+    symbolizer->is_go = elf_is_go(symbolizer->own.elf);
+    struct go_program program;
+    if (symbolizer->is_go && go_program_read(symbolizer->own.elf, &program))
+        symbolizer->go = go_table_load(&program, binary);
+    if (!symbolizer->go)
+        load_names(symbolizer);
     return symbolizer;
 }
 
@@ -74,6 +91,7 @@ void symbolizer_destroy(struct symbolizer *symbolizer)
 {
     if (symbolizer->debug_info)
         debug_info_destroy(symbolizer->debug_info);
+    go_table_cleanup(&symbolizer->go);
     unwind_table_cleanup(&symbolizer->unwind);
     symbol_table_cleanup(&symbolizer->symbols);
     string_pool_cleanup(&symbolizer->names);
@@ -105,7 +123,8 @@ static const struct symbol *find_symbol(struct symbolizer *symbolizer, uint64_t 
 static const char *source_name(struct symbolizer *symbolizer, const char *name)
 {
     // Go's names are full of dots, and it has no clones.
-    size_t length = symbolizer->is_go ? strlen(name) : symbol_source_length(name);
+    bool may_be_go = symbolizer->is_go && !symbolizer->go;
+    size_t length = may_be_go ? strlen(name) : symbol_source_length(name);
     if (!name[length])
         return name;
     SCOPED(memory) char *bare = string_copy_part(name, length);
@@ -134,7 +153,11 @@ size_t symbolizer_locate(struct symbolizer *symbolizer, uint64_t file_offset,
         name_by_place(symbolizer, NULL, locations);
         return 1;
     }
-    size_t count = 1;
+    size_t count = symbolizer->go ? go_table_locate(symbolizer->go, address, locations) : 0;
+    if (count)
+        return count;
+    load_names(symbolizer);
+    count = 1;
     if (symbolizer->debug_info)
         count = max_u64(1, debug_info_locate(symbolizer->debug_info, address, locations));
 
@@ -162,6 +185,13 @@ bool symbolizer_function_range(struct symbolizer *symbolizer, uint64_t file_offs
     uint64_t address;
     if (!binary_address_of(symbolizer->own.binary, file_offset, &address))
         return false;
+    struct go_function function;
+    if (symbolizer->go && go_table_find(symbolizer->go, address, &function)) {
+        *start = function.start;
+        *end = function.end;
+        return true;
+    }
+    load_names(symbolizer);
     const struct symbol *symbol = find_symbol(symbolizer, address);
     struct cfi_entry entry = {0};
     if (!symbol && !find_unwind_entry(symbolizer, address, &entry))

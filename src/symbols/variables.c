@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "runtimes/go/program.h"
 #include "symbols/demangle.h"
 
 enum {
@@ -48,7 +49,10 @@ char *symbol_index_name_variable(struct symbol_index *index, const struct binary
     const struct symbol *symbol = symbol_index_find(index, binary, address);
     if (!symbol || !symbol->sized)
         return NULL;
-    SCOPED(memory) char *bare = string_copy_part(symbol->name, strcspn(symbol->name, ".@"));
+    // C compilers number their static variables after a dot. In Go, one follows the package.
+    const struct binary_symbols *symbols = map_pointer(&index->tables, (uintptr_t)binary);
+    size_t length = strcspn(symbol->name, elf_is_go(symbols->elf) ? "@" : ".@");
+    SCOPED(memory) char *bare = string_copy_part(symbol->name, length);
     SCOPED(memory) char *name = demangle(bare, false);
     uint64_t offset = address - symbol->start;
     if (!offset || (is_inside && symbol->end - symbol->start <= LARGEST_LOCK_BYTES))
