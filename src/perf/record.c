@@ -79,11 +79,16 @@ static void decode_call_chain(struct cursor *in, struct perf_sample *sample)
     sample->chain = take_rows(in, cursor_u64(in), 1);
     size_t count = sample->chain.count;
     const uint64_t *entries = sample->chain.words;
-    if (!count || entries[0] != PERF_CONTEXT_KERNEL)
-        return;
-    sample->kernel_addresses = entries + 1;
-    while (sample->kernel_count + 1 < count && entries[sample->kernel_count + 1] < PERF_CONTEXT_MAX)
-        sample->kernel_count++;
+    size_t at = 0;
+    if (count && entries[0] == PERF_CONTEXT_KERNEL) {
+        sample->kernel_addresses = entries + 1;
+        while (++at < count && entries[at] < PERF_CONTEXT_MAX)
+            sample->kernel_count++;
+    }
+    if (at + 2 < count && entries[at] == PERF_CONTEXT_USER) {
+        sample->user_returns = entries + at + 2;
+        sample->user_return_count = count - at - 2;
+    }
 }
 
 static void decode_registers(struct cursor *in, uint64_t mask, struct perf_sample *sample)

@@ -31,6 +31,8 @@ struct perf_sample {
     uint64_t period;
     const uint64_t *kernel_addresses; // leaf first
     size_t kernel_count;
+    const uint64_t *user_returns; // the user's part of the chain, after its leaf
+    size_t user_return_count;
     struct perf_rows chain;  // all of it, with its PERF_CONTEXT_* markers
     struct perf_rows values; // of counters: the value, then the id if the read format has it
     size_t value_id_word;    // 0 if it has none

@@ -30,6 +30,13 @@ struct runtime {
     uint64_t time_ns;            // the moment in question; 0 for now
 };
 
+// The return addresses that frame pointers led to at a sample's instant, innermost first. They may
+// be on other stacks than the copied one. Where code keeps no frame pointer they are nonsense.
+struct frame_chain {
+    const uint64_t *returns;
+    size_t count;
+};
+
 // A thread's stack, walked as far as it could be.
 struct runtime_walk {
     struct walk_trace *trace; // leaf first; has stack pointers, which are 0 if they are not known
@@ -37,6 +44,7 @@ struct runtime_walk {
     bool has_root; // a reader sets it if it has added the outer frames to a walk that was cut
     const struct registers *registers; // of the leaf
     const struct stack_memory *copy;
+    struct frame_chain chain; // may be empty
     bool is_still; // the thread is where the walk found it, and the caller checks that it stays
     bool in_kernel;
     struct cursor reading; // see struct stack_capture

@@ -185,6 +185,7 @@ static bool finish_walk(const struct stack_builder *builder, const struct stack_
         .ending = *ending,
         .registers = &capture->registers,
         .copy = &capture->memory,
+        .chain = capture->chain,
         .is_still = capture->is_still,
         .in_kernel = capture->kernel_count > 0,
         .reading = capture->reading,

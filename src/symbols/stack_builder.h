@@ -32,6 +32,7 @@ struct stack_capture {
     bool is_still; // the thread is not running, so its caller can copy more instead of joining
     struct registers registers;
     struct stack_memory memory;
+    struct frame_chain chain; // may be empty
     // If someone else has walked the user's stack, this takes the place of the registers and
     // memory.
     const struct given_walk *given;

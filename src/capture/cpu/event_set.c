@@ -103,7 +103,7 @@ static struct error *plan(struct event_set *set, const struct capture_settings *
     probe.read_format = READ_LOST_COUNT;
     set->counts_losses = can_open(probe, -1);
     set->layout = (struct perf_layout){
-        .sample_type = RING_SAMPLE_TYPE | (set->samples_kernel ? PERF_SAMPLE_CALLCHAIN : 0),
+        .sample_type = RING_SAMPLE_TYPE | PERF_SAMPLE_CALLCHAIN,
         .user_registers = perf_unwind_register_mask(),
     };
 
@@ -145,7 +145,7 @@ struct perf_event_attr event_set_attributes(const struct event_set *set,
     attributes.sample_type = set->layout.sample_type;
     attributes.sample_regs_user = set->layout.user_registers;
     attributes.sample_stack_user = set->stack_bytes;
-    attributes.exclude_callchain_user = 1;
+    attributes.exclude_callchain_kernel = !set->samples_kernel;
     attributes.sample_id_all = 1;
     attributes.read_format = set->counts_losses ? READ_LOST_COUNT : 0;
     attributes.inherit = follows_tasks(settings);

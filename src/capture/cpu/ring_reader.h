@@ -26,6 +26,7 @@ static inline struct stack_capture stack_capture_of_sample(const struct perf_rec
         .is_foreign_abi = sample->abi == PERF_SAMPLE_REGS_ABI_32,
         .registers = sample->registers,
         .memory = sample->stack,
+        .chain = {sample->user_returns, sample->user_return_count},
     };
 }
 

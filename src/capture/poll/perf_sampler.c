@@ -37,6 +37,7 @@ struct perf_sampler {
     struct sample_output output;
     uint64_t period_ns;
     struct perf_layout layout;
+    bool samples_kernel;
     VECTOR(struct sampled_thread) threads;
     struct map refused; // by process generation
     struct buffer records;
@@ -52,8 +53,7 @@ static struct error *open_with_size(const struct perf_sampler *own, uint32_t tid
     attributes.sample_type = own->layout.sample_type;
     attributes.sample_regs_user = own->layout.user_registers;
     attributes.sample_stack_user = (uint32_t)(ring->size / SAMPLES_PER_RING - SAMPLE_HEAD_BYTES);
-    attributes.exclude_kernel = !(own->layout.sample_type & PERF_SAMPLE_CALLCHAIN);
-    attributes.exclude_callchain_user = 1;
+    attributes.exclude_kernel = !own->samples_kernel;
     attributes.sample_id_all = 1;
     // Nobody waits for a stream of samples, and waking the reader would cost the thread time.
     attributes.wakeup_events = period_ns == ONE_SAMPLE_PERIOD_NS;
@@ -214,8 +214,8 @@ struct thread_sampler *perf_sampler_create(struct sample_output output, uint64_t
         .sampler = {.request = request, .emit = emit, .stack_now = stack_now, .destroy = destroy},
         .output = output,
         .period_ns = period_ns,
-        .layout = {RING_SAMPLE_TYPE | (samples_kernel ? PERF_SAMPLE_CALLCHAIN : 0),
-                   perf_unwind_register_mask()},
+        .samples_kernel = samples_kernel,
+        .layout = {RING_SAMPLE_TYPE | PERF_SAMPLE_CALLCHAIN, perf_unwind_register_mask()},
     };
     return &own->sampler;
 }
