@@ -1,10 +1,12 @@
 #include "runtimes/runtime.h"
 
 #include "base/text.h"
+#include "runtimes/go/go.h"
 #include "runtimes/python/python.h"
 
 const struct runtime_type *const all_runtimes[] = {
     &runtime_python,
+    &runtime_go,
     NULL,
 };
 

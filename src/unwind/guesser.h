@@ -20,3 +20,6 @@ void guesser_forget_generated_code(struct guesser *guesser);
 enum step_result guesser_step(struct guesser *guesser, pid_t pid, pid_t tid,
                               const struct walker *walker, const struct code_range *code,
                               const struct stack_memory *memory, struct frame_state *frame);
+
+// Steps from the trampoline that a signal handler returns to, to the code that was interrupted.
+enum step_result signal_frame_step(const struct stack_memory *memory, struct frame_state *frame);

@@ -160,8 +160,7 @@ static enum step_result follow_record(struct guesser *guesser, pid_t pid,
 
 // At the signal trampoline, the stack holds a siginfo_t and then the kernel's ucontext_t, where
 // x0 to x30, sp and pc follow each other.
-static enum step_result step_through_signal(const struct stack_memory *memory,
-                                            struct frame_state *frame)
+enum step_result signal_frame_step(const struct stack_memory *memory, struct frame_state *frame)
 {
     uint64_t slot = frame->registers.values[REGISTER_SP] + sizeof(siginfo_t) +
                     offsetof(ucontext_t, uc_mcontext.regs);
@@ -181,7 +180,7 @@ enum step_result guesser_step(struct guesser *guesser, pid_t pid, pid_t tid,
     guesser->tid = tid;
     struct unwind_rule rule = find_rule(guesser, pid, code, frame);
     if (rule.kind == RULE_SIGNAL_RETURN)
-        return step_through_signal(memory, frame);
+        return signal_frame_step(memory, frame);
     if (rule.kind == RULE_ROOT)
         return STEP_ROOT;
     if (rule.kind != RULE_NONE && try_rule(guesser, walker, rule, memory, frame) == STEP_DONE)

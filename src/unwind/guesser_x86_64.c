@@ -216,8 +216,7 @@ static enum step_result try_rule(struct guesser *guesser, const struct walker *w
 }
 
 // At the signal trampoline, the stack pointer is at the kernel's ucontext_t.
-static enum step_result step_through_signal(const struct stack_memory *memory,
-                                            struct frame_state *frame)
+enum step_result signal_frame_step(const struct stack_memory *memory, struct frame_state *frame)
 {
     static const int places[REGISTER_COUNT] = {
         REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8,
@@ -278,7 +277,7 @@ enum step_result guesser_step(struct guesser *guesser, pid_t pid, pid_t tid,
     guesser->tid = tid;
     struct facts facts = find_facts(guesser, code, frame, true);
     if (facts.is_signal_return)
-        return step_through_signal(memory, frame);
+        return signal_frame_step(memory, frame);
     if (facts.is_outermost)
         return STEP_ROOT;
     if (facts.function && facts.rule.kind != RULE_FROM_SP &&
