@@ -22,12 +22,19 @@ void cpu_note_overflow(struct cpu_source *cpu, enum ring_role role, uint64_t cou
     cpu->source.lost_count += count;
 }
 
+static void notice_runtimes(struct cpu_source *cpu, const struct task *task)
+{
+    if (tracker_runtimes(cpu->tracker, task, cpu->time_ns).count)
+        ring_reader_set_prompt(cpu->reader, true);
+}
+
 static void on_sample(struct cpu_source *cpu, const struct perf_record *record, struct task *task,
                       uint32_t slot)
 {
     const struct perf_sample *sample = &record->sample;
     struct stack_capture capture = stack_capture_of_sample(record);
     struct built_stack built = tracker_stack(cpu->tracker, task, &capture);
+    notice_runtimes(cpu, task);
     if (slot == SLOT_WAITS) {
         state_meter_set_stack(cpu->states, task, built);
         return;
@@ -51,6 +58,7 @@ static void on_mapping(struct cpu_source *cpu, const struct perf_record *record,
                 &(struct mapped_code){mapping->start, mapping->size, mapping->file_offset,
                                       mapping->device, mapping->inode, mapping->inode_generation,
                                       mapping->path, record->time_ns});
+    notice_runtimes(cpu, task);
 }
 
 // When a process execs a setuid program, the kernel takes its events away and reports an exit.

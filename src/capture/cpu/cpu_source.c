@@ -75,6 +75,16 @@ static void find_running_threads(struct cpu_source *cpu, pid_t pid)
     }
 }
 
+static void set_pace(struct cpu_source *cpu)
+{
+    bool has_runtime = false;
+    MAP_EACH(entry, tracker_tasks(cpu->tracker)) {
+        const struct task *task = entry->value.pointer;
+        has_runtime |= !task->ended_ns && tracker_runtimes(cpu->tracker, task, cpu->time_ns).count;
+    }
+    ring_reader_set_prompt(cpu->reader, has_runtime);
+}
+
 static void list_attached(struct cpu_source *cpu)
 {
     VECTOR_EACH(pid, &cpu->events.attached_pids) {
@@ -82,6 +92,7 @@ static void list_attached(struct cpu_source *cpu)
         if (cpu->events.follows_switches)
             find_running_threads(cpu, (pid_t)*pid);
     }
+    set_pace(cpu);
 }
 
 static struct error *cpu_adopt(struct source *source, pid_t pid)
@@ -135,6 +146,7 @@ static void cpu_settle(struct source *source)
     if (cpu->states)
         watcher_settle(state_meter_watcher(cpu->states));
     tracker_tidy(cpu->tracker, cpu->time_ns);
+    set_pace(cpu);
     event_set_follow_hotplug(&cpu->events, cpu->settings, cpu->journal);
 }
 

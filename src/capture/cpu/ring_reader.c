@@ -19,6 +19,7 @@
 #define BATCH_BYTES MIB(1)
 enum {
     HURRIED_POLL_MS = 2,
+    PROMPT_POLL_MS = 5,
     MAX_POLL_MS = 40
 };
 
@@ -45,6 +46,7 @@ struct ring_reader {
     int ready_fd;
     int finish_fd;
     atomic_bool finishing;
+    atomic_bool is_prompt;
     pthread_t thread;
     bool running;
     uint64_t last_exec_ns;
@@ -192,9 +194,9 @@ static void *read_rings(void *argument)
         uint64_t limit_ns = clock_now_ns() - SETTLING_NS;
         if (merge_rings(reader, heap, limit_ns, limit_ns - sent_ns >= IDLE_BATCH_NS))
             sent_ns = limit_ns;
-        timeout_ms = limit_ns < reader->last_exec_ns + HURRY_NS
-                         ? HURRIED_POLL_MS
-                         : (int)min_u64(2 * (uint64_t)timeout_ms, MAX_POLL_MS);
+        timeout_ms = limit_ns < reader->last_exec_ns + HURRY_NS ? HURRIED_POLL_MS
+                     : reader->is_prompt                        ? PROMPT_POLL_MS
+                                         : (int)min_u64(2 * (uint64_t)timeout_ms, MAX_POLL_MS);
     }
     merge_rings(reader, heap, clock_now_ns(), true);
     queue_close(reader->full);
@@ -243,6 +245,11 @@ void ring_reader_destroy(struct ring_reader *reader)
     fd_cleanup(&reader->ready_fd);
     fd_cleanup(&reader->finish_fd);
     free(reader);
+}
+
+void ring_reader_set_prompt(struct ring_reader *reader, bool is_prompt)
+{
+    reader->is_prompt = is_prompt;
 }
 
 int ring_reader_fd(const struct ring_reader *reader)

@@ -47,6 +47,10 @@ MUST_USE struct error *ring_reader_start(const ring_set *rings, struct perf_layo
                                          struct ring_reader **result);
 void ring_reader_destroy(struct ring_reader *reader);
 
+// A prompt reader passes records on within 5 ms instead of 40. The reader of a language's runtime
+// needs that, since it looks at the target's memory, which moves on.
+void ring_reader_set_prompt(struct ring_reader *reader, bool is_prompt);
+
 // Readable when there are batches.
 int ring_reader_fd(const struct ring_reader *reader);
 // The next batch or NULL; it lasts until the next call. After ring_reader_finish(), this waits for
