@@ -70,3 +70,15 @@ enum {
     PYTHON_STRING_STATE = 16,
     PYTHON_BYTES_DATA = 16,
 };
+
+// The bits of a string's state, from its kind up.
+enum {
+    PYTHON_STRING_KIND_MASK = 7, // the bytes in each character
+    PYTHON_STRING_IS_COMPACT = 8,
+    PYTHON_STRING_IS_ASCII = 16,
+};
+
+// Of a name or a path.
+enum {
+    MAX_PYTHON_CHARACTERS = 1024
+};

@@ -20,7 +20,6 @@
 
 enum {
     MAX_PYTHON_THREADS = 1 << 16,
-    MAX_PYTHON_CHARACTERS = 1024,
     MAX_PYTHON_LINE_TABLE_BYTES = 4 << 20,
 };
 

@@ -2,13 +2,6 @@
 #include "base/text.h"
 #include "runtimes/python/python.h"
 
-// The bits of its state, from its kind up.
-enum {
-    KIND_MASK = 7, // the bytes in each character
-    IS_COMPACT = 8,
-    IS_ASCII = 16,
-};
-
 // The bytes of a path that were no UTF-8 are kept as these surrogates (PEP 383).
 enum {
     FIRST_ESCAPE = 0xdc80,
@@ -22,11 +15,11 @@ char *python_string(const struct python_layout *layout, const struct target_memo
     uint64_t length = min_u64(target_word(memory, fields + PYTHON_SIZE), MAX_PYTHON_CHARACTERS);
     uint64_t state = target_number(memory, fields + PYTHON_STRING_STATE, sizeof(uint32_t)) >>
                      layout->string.kind_shift;
-    size_t width = state & KIND_MASK;
-    uint64_t data = !(state & IS_COMPACT)
+    size_t width = state & PYTHON_STRING_KIND_MASK;
+    uint64_t data = !(state & PYTHON_STRING_IS_COMPACT)
                         ? target_word(memory, address + layout->string.compact_bytes)
-                    : state & IS_ASCII ? address + layout->string.ascii_bytes
-                                       : address + layout->string.compact_bytes;
+                    : state & PYTHON_STRING_IS_ASCII ? address + layout->string.ascii_bytes
+                                                     : address + layout->string.compact_bytes;
     uint8_t characters[MAX_PYTHON_CHARACTERS * sizeof(uint32_t)];
     if ((width != 1 && width != 2 && width != 4) ||
         !target_read(memory, data, characters, length * width))

@@ -1,0 +1,34 @@
+// Reads the program's memory from inside it, at addresses that may be nonsense or that another
+// thread may unmap at any moment. The kernel does the copying, so nothing faults.
+//
+// A system call for each field would cost too much. So memory is read in blocks, and the blocks
+// that recent moments needed are all fetched again by one call. These functions may change errno.
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/macros.h"
+
+enum {
+    OWN_BLOCK_BYTES = 256,
+    MAX_OWN_BLOCKS = 448,
+    OWN_INDEX_SIZE = 1024,
+};
+
+// All zeros is empty. One thread at a time.
+struct own_memory {
+    _Alignas(64) uint8_t blocks[MAX_OWN_BLOCKS][OWN_BLOCK_BYTES];
+    struct iovec sources[MAX_OWN_BLOCKS];
+    uint8_t idle_moments[MAX_OWN_BLOCKS];
+    uint16_t index[OWN_INDEX_SIZE]; // by a hash of the address: one more than the block's number
+    size_t count;
+    uint64_t last_missed;
+    uint32_t tid;
+};
+
+// Starts a moment: nothing that was read before it is believed.
+void own_memory_refresh(struct own_memory *memory);
+// With a `memory` of NULL, it makes a system call or two each time.
+bool own_memory_read(struct own_memory *memory, uint64_t address, void *data, size_t size);
+// 0 if it cannot be read.
+uint64_t own_memory_word(struct own_memory *memory, uint64_t address);

@@ -1,0 +1,80 @@
+#include "capture/agents/python_agents.h"
+
+#include "runtimes/python/python.h"
+
+#define MAX_PIECES_BYTES (2 * (size_t)PYTHON_COPIED_TABLE_BYTES)
+
+static struct python *find_reader(struct tracker *tracker, const struct task *task,
+                                  uint64_t time_ns)
+{
+    struct runtime_list runtimes = tracker_runtimes(tracker, task, time_ns);
+    for (size_t i = 0; i < runtimes.count; i++) {
+        if (runtimes.items[i]->type == &runtime_python)
+            return (struct python *)runtimes.items[i];
+    }
+    return NULL;
+}
+
+bool python_agent_offer(struct python_offer *offer, struct tracker *tracker,
+                        const struct task *task, uint64_t time_ns)
+{
+    struct python *python = find_reader(tracker, task, time_ns);
+    const struct python_layout *layout = python ? python_layout(python) : NULL;
+    if (!layout || !layout->runtime_address || !layout->code_type_address)
+        return false;
+    uint32_t version = offer->version | 1;
+    offer->version = version;
+    atomic_thread_fence(memory_order_release);
+    offer->layout = *layout;
+    offer->version = version + 1;
+    return true;
+}
+
+// Each piece is its address, its size and its bytes. A copy that was cut short by a loss may come
+// first, so later pieces count over earlier ones.
+static size_t read_pieces(const struct target_memory *memory, uint64_t address, void *data,
+                          size_t size)
+{
+    const struct buffer *pieces = memory->context;
+    size_t done = 0;
+    for (struct cursor in = cursor_over(pieces->items, pieces->count); cursor_left(&in);) {
+        uint64_t start = cursor_u64(&in);
+        uint64_t length = cursor_u64(&in);
+        const uint8_t *bytes = cursor_bytes(&in, length);
+        size_t at = address - start < length ? 0 : done;
+        uint64_t offset = address + at - start;
+        if (offset >= length)
+            continue;
+        size_t part = min_u64(size - at, length - offset);
+        memcpy((char *)data + at, bytes + offset, part);
+        done = at + part;
+    }
+    return done;
+}
+
+static void add_piece(struct buffer *pieces, const struct agent_record *record)
+{
+    if (!record->count || record->value > (record->count - 1) * sizeof *record->words)
+        return;
+    if (pieces->count + record->value > MAX_PIECES_BYTES)
+        pieces->count = 0;
+    buffer_append(pieces, record->words, sizeof *record->words);
+    buffer_append(pieces, &record->value, sizeof record->value);
+    buffer_append(pieces, record->words + 1, record->value);
+}
+
+bool python_agent_take(struct buffer *pieces, struct tracker *tracker, const struct task *task,
+                       const struct agent_record *record)
+{
+    if (record->tag == PYTHON_CODE_PIECE)
+        add_piece(pieces, record);
+    if (record->tag != PYTHON_CODE_END)
+        return record->tag == PYTHON_CODE_PIECE;
+    struct python *python = find_reader(tracker, task, record->time_ns);
+    if (python && record->count == 2)
+        python_learn_code(
+            python, &(struct target_memory){.read = read_pieces, .context = pieces},
+            &(struct python_item){.code = record->words[0], .identity = record->words[1]});
+    pieces->count = 0;
+    return true;
+}
