@@ -20,6 +20,8 @@ DEFINE_SCHEMA(EVENT_MEMORY_USAGE, memory_usage, {"anonymous_bytes", FIELD_UNSIGN
               {"file_bytes", FIELD_UNSIGNED}, {"live_bytes", FIELD_UNSIGNED},
               {"untouched_bytes", FIELD_UNSIGNED}, {"gap_bytes", FIELD_UNSIGNED},
               {"mapped_bytes", FIELD_UNSIGNED}, {"shared_bytes", FIELD_UNSIGNED});
+DEFINE_SCHEMA(EVENT_COLLECTED_HEAP, collected_heap, {"runtime", FIELD_STRING},
+              {"size_bytes", FIELD_UNSIGNED});
 
 double heap_sample_weight(uint64_t size_bytes, uint64_t interval_bytes)
 {

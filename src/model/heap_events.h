@@ -14,7 +14,8 @@
     X(EVENT_HEAP_BLOCKS, heap_blocks)       \
     X(EVENT_HEAP_MAPPING, heap_mapping)     \
     X(EVENT_HEAP_UNTOUCHED, heap_untouched) \
-    X(EVENT_MEMORY_USAGE, memory_usage)
+    X(EVENT_MEMORY_USAGE, memory_usage)     \
+    X(EVENT_COLLECTED_HEAP, collected_heap)
 
 #define LOSS_HEAP "heap" // allocations or releases
 
@@ -81,4 +82,10 @@ struct memory_usage_event {
     uint64_t gap_bytes;       // the rest of the pages that small live blocks are on
     uint64_t mapped_bytes;    // of the anonymous ones, in its private mappings
     uint64_t shared_bytes;    // resident in its anonymous mappings that are shared
+};
+
+// A look at a heap that the process's runtime collects itself, and whose objects are not recorded.
+struct collected_heap_event {
+    uint64_t runtime;    // string, such as "Java"; 0 once the process has ended
+    uint64_t size_bytes; // in use; 0 if that is not known
 };
