@@ -84,10 +84,6 @@ static void spread(struct wall *wall, enum thread_state part)
 static void assess(const struct wall *wall, uint64_t total_ns, uint64_t stackless_ns)
 {
     struct quality *quality = wall->context->quality;
-    const uint64_t *endings = wall->evidence.endings;
-    uint64_t stacks = 0;
-    for (size_t i = 0; i < STACK_ENDING_COUNT; i++)
-        stacks += endings[i];
     double frames = 0;
     double named = 0;
     for (call_id id = 1; id < wall->tree.calls.count; id++) {
@@ -99,9 +95,7 @@ static void assess(const struct wall *wall, uint64_t total_ns, uint64_t stackles
         named += function->named ? weight : 0;
     }
     quality->named_frame_ratio = frames > 0 ? named / frames : NAN;
-    quality->samples = stacks;
-    quality->whole_stack_ratio = stacks ? (double)endings[STACK_WHOLE] / (double)stacks : NAN;
-    quality->joined_stack_ratio = stacks ? (double)endings[STACK_JOINED] / (double)stacks : NAN;
+    stack_endings_assess(&wall->evidence.endings, quality);
     if (wall->totals_ns[THREAD_THROTTLED] > total_ns / 100)
         quality_note(quality, "Threads were throttled by their cgroup's CPU quota for %s.",
                      duration_text(wall->totals_ns[THREAD_THROTTLED]).text);
@@ -171,9 +165,8 @@ static struct error *wall_finish(void *state)
         {"runnable_ns", COLUMN_NS, COLUMN_MEASURE},                                     \
         {"throttled_ns", COLUMN_NS, COLUMN_MEASURE | COLUMN_SPARSE},                    \
         {"blocked_ns", COLUMN_NS, COLUMN_MEASURE},                                      \
-        {"unknown_ns", COLUMN_NS, COLUMN_MEASURE | COLUMN_SPARSE},                      \
     {                                                                                   \
-        0                                                                               \
+        "unknown_ns", COLUMN_NS, COLUMN_MEASURE | COLUMN_SPARSE                         \
     }
 // Throttled time is part of runnable time.
 #define PART_CELLS(total, parts)                                                      \
@@ -236,7 +229,8 @@ static void fill_functions(void *state, struct table_sink *sink)
         const struct function *function = function_table_get(functions, (function_id)row->key);
         if (is_shown(wall, row->cost.weight) &&
             !SINK_ROW(sink, cell_text(function->label), cell_text(function->module),
-                      PART_CELLS(row->cost.weight, totals[row->key].ns)))
+                      PART_CELLS(row->cost.weight, totals[row->key].ns),
+                      cell_text(function->language)))
             return;
     }
 }
@@ -270,7 +264,8 @@ static const struct table_maker threads_table = {
      (const struct column[]){{"pid", COLUMN_ID, COLUMN_KEY},
                              {"tid", COLUMN_ID, COLUMN_KEY},
                              {"comm", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL},
-                             PART_COLUMNS},
+                             PART_COLUMNS,
+                             {0}},
      TABLE_IN_SUMMARY},
     fill_threads,
 };
@@ -279,7 +274,9 @@ static const struct table_maker functions_table = {
     {"functions", "Functions, with their callees",
      (const struct column[]){{"function", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL},
                              {"module", COLUMN_TEXT, COLUMN_KEY},
-                             PART_COLUMNS}},
+                             PART_COLUMNS,
+                             LANGUAGE_COLUMN,
+                             {0}}},
     fill_functions,
 };
 

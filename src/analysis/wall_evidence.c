@@ -89,7 +89,7 @@ static void add_stack(struct wall_evidence *evidence, uint32_t index, enum stack
     thread->unsettled[kind].seen_ns += ns;
     thread->seen_ns[kind] += ns;
     thread->wait_count += kind == STACKS_BLOCKED;
-    evidence->endings[min_u64(ending, STACK_CUT_NO_RULE)]++;
+    stack_endings_add(&evidence->endings, ending, 1);
 }
 
 void wall_evidence_add(struct wall_evidence *evidence, const struct analysis_context *context,

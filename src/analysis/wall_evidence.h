@@ -7,6 +7,7 @@
 
 #include "analysis/analysis.h"
 #include "analysis/ranking.h"
+#include "analysis/stack_endings.h"
 
 enum stacks_kind {
     STACKS_SAMPLED,
@@ -48,7 +49,7 @@ struct queued_share {
 struct wall_evidence {
     VECTOR(struct wall_thread) threads;       // by number
     struct ranking stacks[STACKS_KIND_COUNT]; // by thread number and stack
-    uint64_t endings[STACK_ENDING_COUNT];
+    struct stack_endings endings;
     void (*on_share)(void *listener, const struct queued_share *share); // may be NULL
     void *listener;
 };

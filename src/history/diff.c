@@ -85,6 +85,8 @@ static void merge_quality(struct diff *diff)
     both->sample_noun = new->sample_noun;
     both->whole_stack_ratio = fmin(old->whole_stack_ratio, new->whole_stack_ratio);
     both->joined_stack_ratio = fmax(old->joined_stack_ratio, new->joined_stack_ratio);
+    both->late_stack_ratio = fmax(old->late_stack_ratio, new->late_stack_ratio);
+    both->unread_stack_ratio = fmax(old->unread_stack_ratio, new->unread_stack_ratio);
     both->named_frame_ratio = fmin(old->named_frame_ratio, new->named_frame_ratio);
     both->cpu_coverage_ratio = fmin(old->cpu_coverage_ratio, new->cpu_coverage_ratio);
     both->lost_events = max_u64(old->lost_events, new->lost_events);

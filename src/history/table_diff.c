@@ -10,7 +10,7 @@
 #define UNCOUNTED_GRAIN_NS 1e6
 
 enum {
-    MAX_KEYS = MAX_TABLE_COLUMNS - 8
+    MAX_KEYS = MAX_TABLE_COLUMNS - 9
 };
 
 static bool has_key(const struct table *table, const char *names)
@@ -214,6 +214,9 @@ static void match_rows(struct table_diff *diff, const struct captured_table *con
             uint32_t id = string_pool_intern(&keys, buffer_text(&key));
             if (id > diff->rows.count)
                 vector_push(&diff->rows, empty_row(cells, diff->measure));
+            // Another tool's file may not say.
+            if (diff->language >= 0 && cells[diff->language].known)
+                diff->rows.items[id - 1].language = cells[diff->language];
             add_value(&diff->rows.items[id - 1], side, tables[side], row, diff->measure);
         }
     }
@@ -270,7 +273,9 @@ static void describe(struct table_diff *diff)
                                       (type == COLUMN_NS ? COLUMN_FRACTIONAL : 0)};
     }
     *next++ = (struct column){"change_ratio", COLUMN_RATIO, COLUMN_SIGNED};
-    *next = (struct column){"verdict", COLUMN_TEXT};
+    *next++ = (struct column){"verdict", COLUMN_TEXT};
+    if (diff->language >= 0)
+        *next = diff->input->columns[diff->language];
     diff->table =
         (struct table){diff->input->name,
                        string_format("%s%s%s", diff->input->title, diff->measure ? ", by " : "",
@@ -289,7 +294,8 @@ struct table_diff *table_diff_create(const struct captured_table *old,
             return NULL;
     }
     struct table_diff diff = {.input = new->table,
-                              .measure = choose_measure(tables, settings->measure)};
+                              .measure = choose_measure(tables, settings->measure),
+                              .language = captured_column(new, "language")};
     for (size_t i = 0; i < new->width &&diff.key_count < MAX_KEYS; i++) {
         const struct column *column = &new->table->columns[i];
         if ((column->flags & COLUMN_KEY) && lasts_between_runs(new->table, column))
@@ -302,6 +308,7 @@ struct table_diff *table_diff_create(const struct captured_table *old,
     struct table_diff *made = memory_copy(&diff, sizeof diff);
     if (is_totals) {
         made->measure = NULL;
+        made->language = -1;
         match_measures(made, tables, settings);
     } else {
         match_rows(made, tables, settings);
@@ -339,7 +346,8 @@ void table_diff_write(const struct table_diff *diff, bool only_changes, struct t
             cells[next] = is_whole ? cell_signed(whole(values[i])) : cell_real(values[i]);
         }
         cells[next++] = cell_real(values[2] / fabs(values[OLD]));
-        cells[next] = cell_text(row->verdict);
+        cells[next++] = cell_text(row->verdict);
+        cells[next] = row->language;
         if ((row->changed || !only_changes) && !sink->row(sink, cells))
             break;
     }

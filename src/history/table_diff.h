@@ -20,6 +20,7 @@ struct diff_row {
     double noise;
     const char *verdict; // "grew", "shrank", "same" or "incomparable"
     bool changed;
+    struct cell language;
 };
 
 // Borrows from the tables that it was made from.
@@ -28,6 +29,7 @@ struct table_diff {
     const struct column *measure; // NULL where there is a row for each measure
     size_t keys[MAX_TABLE_COLUMNS];
     size_t key_count;
+    int language;                 // the input's column; -1 if it has none
     VECTOR(struct diff_row) rows; // changes first, the largest first
     struct table table;
     struct column columns[MAX_TABLE_COLUMNS];

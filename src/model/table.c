@@ -15,6 +15,8 @@ void quality_list_ratios(const struct quality *quality, struct named_ratio ratio
     ratios[1] = (struct named_ratio){"joined_stack_ratio", quality->joined_stack_ratio};
     ratios[2] = (struct named_ratio){"named_frame_ratio", quality->named_frame_ratio};
     ratios[3] = (struct named_ratio){"cpu_coverage_ratio", quality->cpu_coverage_ratio};
+    ratios[4] = (struct named_ratio){"late_stack_ratio", quality->late_stack_ratio};
+    ratios[5] = (struct named_ratio){"unread_stack_ratio", quality->unread_stack_ratio};
 }
 
 char *quality_line(const struct quality *quality)
@@ -30,6 +32,10 @@ char *quality_line(const struct quality *quality)
     append_ratio(&line, "whole stacks", quality->whole_stack_ratio);
     if (quality->joined_stack_ratio > 0)
         append_ratio(&line, "joined", quality->joined_stack_ratio);
+    if (quality->late_stack_ratio > 0)
+        append_ratio(&line, "read late", quality->late_stack_ratio);
+    if (quality->unread_stack_ratio > 0)
+        append_ratio(&line, "not read", quality->unread_stack_ratio);
     append_ratio(&line, "named frames", quality->named_frame_ratio);
     append_ratio(&line, "of CPU time covered", quality->cpu_coverage_ratio);
     buffer_format(&line, ", %s lost%s", count_text(quality->lost_events).text,

@@ -32,6 +32,7 @@ enum column_flag {
     COLUMN_SPARSE = 64,  // mostly zero or false, which text leaves blank
     COLUMN_SIGNED = 128, // a change: counts, durations and bytes take cell_signed(); text shows "+"
     COLUMN_FRACTIONAL = 256, // a duration that takes cell_real(), for parts of a nanosecond
+    COLUMN_IF_MIXED = 512,   // a language: a detail that text shows if the rows have several
 };
 
 struct column {
@@ -39,6 +40,12 @@ struct column {
     enum column_type type;
     unsigned flags;
 };
+
+// What a table of functions ends with. The second is for tables that show a file or one function.
+// clang-format off
+#define LANGUAGE_COLUMN {"language", COLUMN_TEXT, COLUMN_DETAIL | COLUMN_IF_MIXED}
+#define LANGUAGE_DETAIL_COLUMN {"language", COLUMN_TEXT, COLUMN_DETAIL}
+// clang-format on
 
 enum table_flag {
     TABLE_ON_REQUEST = 1, // made only when asked for by name
@@ -74,6 +81,12 @@ enum step_kind {
     STEP_JAVASCRIPT,
     STEP_KIND_COUNT
 };
+
+// Whether it is of a language whose functions have lines, but no machine code in a file.
+static inline bool step_kind_is_source(enum step_kind kind)
+{
+    return kind == STEP_PYTHON || kind == STEP_JAVA || kind == STEP_JAVASCRIPT;
+}
 
 // How tables and pictures show a kind.
 struct step_style {
@@ -163,6 +176,8 @@ struct quality {
     const char *sample_noun; // NULL means "samples"
     double whole_stack_ratio;
     double joined_stack_ratio;
+    double late_stack_ratio; // these are among the whole ones
+    double unread_stack_ratio;
     double named_frame_ratio;
     double cpu_coverage_ratio;
     uint64_t lost_events;
@@ -174,11 +189,13 @@ struct quality {
 #define UNKNOWN_QUALITY                          \
     ((struct quality){.whole_stack_ratio = NAN,  \
                       .joined_stack_ratio = NAN, \
+                      .late_stack_ratio = NAN,   \
+                      .unread_stack_ratio = NAN, \
                       .named_frame_ratio = NAN,  \
                       .cpu_coverage_ratio = NAN})
 
 enum {
-    QUALITY_RATIOS = 4
+    QUALITY_RATIOS = 6
 };
 
 struct named_ratio {

@@ -153,6 +153,7 @@ enum {
     FRAME_MODULE,
     FRAME_FILE,
     FRAME_LINE,
+    FRAME_LANGUAGE,
     FRAME_ARGUMENT
 };
 
@@ -166,7 +167,8 @@ static int connect(sqlite3 *sqlite, void *database, int count, const char *const
                    sqlite3_vtab **result, char **message)
 {
     int status = sqlite3_declare_vtab(sqlite, "CREATE TABLE x(depth INTEGER, function TEXT, module "
-                                              "TEXT, file TEXT, line INTEGER, of_stack HIDDEN)");
+                                              "TEXT, file TEXT, line INTEGER, language TEXT, "
+                                              "of_stack HIDDEN)");
     if (status == SQLITE_OK)
         *result = memory_copy(&(struct virtual_table){.database = database},
                               sizeof(struct virtual_table));
@@ -244,6 +246,8 @@ static int give_column(sqlite3_vtab_cursor *base, sqlite3_context *context, int 
         sqlite3_result_int64(context, (int64_t)cursor->depth);
     else if (number == FRAME_LINE && site->line)
         sqlite3_result_int64(context, site->line);
+    else if (number == FRAME_LANGUAGE)
+        result_text(context, site->function.language ?: "");
     else if (number < FRAME_LINE)
         result_text(context, number == FRAME_FUNCTION ? site->function.label
                              : number == FRAME_MODULE ? site->function.module

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "read/source_paths.h"
 #include "symbols/demangle.h"
 #include "symbols/signature.h"
 
@@ -153,8 +154,26 @@ static const char *name_module(struct function_table *table, module_id id)
     return string_pool_get(&table->strings, (uint32_t)chosen);
 }
 
+// Other tools' files, and lists of generated code, tell a language only by a source file's name.
+static enum step_kind kind_at(const struct frame *frame, const struct location *location,
+                              const char *file)
+{
+    if (location->flags & LOCATION_OF_GO)
+        return STEP_GO;
+    return frame->kind == FRAME_NAMED || frame->kind == FRAME_JIT ? source_path_kind(file)
+                                                                  : STEP_USER;
+}
+
+// A bare name, as in folded stacks, may be of any language.
+static const char *language_of(const struct function *function, const char *file)
+{
+    bool is_bare = !*function->module && !function->roles && !source_path_is_native(file);
+    return function->kind == STEP_USER && is_bare ? NULL : step_styles[function->kind].language;
+}
+
+// `file` is that of any of its lines, or "".
 static function_id intern_of_frame(struct function_table *table, const struct frame *frame,
-                                   struct function function)
+                                   struct function function, const char *file)
 {
     const struct frame_style *style = style_of(frame);
     const char *file_name = catalog_module_name(table->catalog, frame->module);
@@ -169,6 +188,12 @@ static function_id intern_of_frame(struct function_table *table, const struct fr
     function.may_lack_parameters =
         frame->kind == FRAME_NAMED && text_equals(function.name, function.signature);
     function.roles = roles_of(function.kind, function.name, file_name, function.unit);
+    function.language = language_of(&function, file);
+    const char *module_path =
+        catalog_string(table->catalog, catalog_module(table->catalog, frame->module)->path);
+    function.is_installed =
+        step_kind_is_source(function.kind) &&
+        (source_path_is_installed(file) || source_path_is_installed(module_path));
     return function_table_add(table, function);
 }
 
@@ -185,15 +210,16 @@ static function_id function_at(struct function_table *table, const struct frame 
         location->symbol ? catalog_string(catalog, location->symbol) : FRAME_NAME_UNKNOWN;
     SCOPED(memory) char *name = style_of(frame)->name_of(symbol, false);
     SCOPED(memory) char *signature = style_of(frame)->name_of(symbol, true);
-    function_id function =
-        intern_of_frame(table, frame,
-                        (struct function){
-                            .name = name,
-                            .signature = signature,
-                            .unit = catalog_string(catalog, location->unit),
-                            .kind = location->flags & LOCATION_OF_GO ? STEP_GO : STEP_USER,
-                            .named = !(location->flags & LOCATION_UNNAMED),
-                        });
+    const char *file = catalog_string(catalog, location->file);
+    function_id function = intern_of_frame(table, frame,
+                                           (struct function){
+                                               .name = name,
+                                               .signature = signature,
+                                               .unit = catalog_string(catalog, location->unit),
+                                               .kind = kind_at(frame, location, file),
+                                               .named = !(location->flags & LOCATION_UNNAMED),
+                                           },
+                                           file);
     vector_push(&table->function_of_symbol, function);
     return function;
 }
@@ -207,7 +233,7 @@ static function_id function_without_location(struct function_table *table,
         return function_table_marker(table, name, module);
     if (frame->kind == FRAME_NAMED && *name)
         return function_at(table, frame, &(struct location){.symbol = frame->name});
-    return intern_of_frame(table, frame, (struct function){.unit = ""});
+    return intern_of_frame(table, frame, (struct function){.unit = ""}, "");
 }
 
 static bool is_named_as(const struct frame_functions *known, const struct function_table *table,
@@ -366,6 +392,11 @@ void function_tables_pair(struct function_table *one, struct function_table *oth
     one->pair = other;
     other->pair = one;
     function_table_label(one);
+}
+
+bool function_marks_unread(const struct function *function)
+{
+    return function->kind == STEP_MARKER && text_ends_with(function->name, ", not read]");
 }
 
 bool function_matches(const struct function *function, const char *pattern)

@@ -17,7 +17,9 @@ struct function {
     const char *label; // `name`, with as much more as tells it apart; see function_table_label()
     enum step_kind kind;
     function_roles roles;
+    const char *language; // one of step_styles'; NULL if it is not known
     bool named;
+    bool is_installed;        // it came with a package, such as numpy, that the program uses
     bool may_lack_unit;       // it is known only by its name, as a traced call is
     bool may_lack_parameters; // the same, and that name has none
 };
@@ -27,6 +29,12 @@ static inline struct stack_step function_step(const struct function *function,
 {
     return (struct stack_step){caller, function->label, function->kind, function->roles,
                                function->module};
+}
+
+// Neither the runtime's nor a package's.
+static inline bool function_is_own(const struct function *function)
+{
+    return !(function->roles & FUNCTION_OF_RUNTIME) && !function->is_installed;
 }
 
 struct function_list {
@@ -57,5 +65,7 @@ void function_table_label(struct function_table *table);
 // labels of two recordings can be matched; but not if one of them has no more than the name.
 // Neither may be labelled once the other is gone.
 void function_tables_pair(struct function_table *one, struct function_table *other);
+// Whether it is the root of a stack whose runtime's frames could not be read.
+bool function_marks_unread(const struct function *function);
 // See text_matches().
 bool function_matches(const struct function *function, const char *pattern);

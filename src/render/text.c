@@ -159,6 +159,29 @@ static int place_of(const struct column *column)
     return column->type == COLUMN_NS || (column->flags & COLUMN_MEASURE) ? 0 : 1;
 }
 
+// The kernel does not count, since its module says as much.
+static bool has_several_languages(const struct text_sink *text, size_t column)
+{
+    const char *first = NULL;
+    for (size_t at = column; at < text->cells.count; at += text->column_count) {
+        const char *language = text->cells.items[at];
+        if (!language || text_equals(language, step_styles[STEP_KERNEL].language))
+            continue;
+        first = first ?: language;
+        if (!text_equals(first, language))
+            return true;
+    }
+    return false;
+}
+
+static bool is_in_rows(const struct text_sink *text, size_t index)
+{
+    const struct column *column = &text->table->columns[index];
+    if (column->flags & COLUMN_IF_MIXED)
+        return has_several_languages(text, index);
+    return !(column->flags & (COLUMN_DETAIL | COLUMN_HEADING)) && column->type != COLUMN_DEPTH;
+}
+
 // Leaves out columns that say nothing.
 static size_t choose_columns(const struct text_sink *text, struct shown_column *shown)
 {
@@ -166,8 +189,7 @@ static size_t choose_columns(const struct text_sink *text, struct shown_column *
     for (int place = 0; place <= 2; place++) {
         for (size_t i = 0; i < text->column_count; i++) {
             const struct column *column = &text->table->columns[i];
-            if (place_of(column) != place || (column->flags & (COLUMN_DETAIL | COLUMN_HEADING)) ||
-                column->type == COLUMN_DEPTH)
+            if (place_of(column) != place || !is_in_rows(text, i))
                 continue;
             size_t width = 0;
             for (size_t at = i; at < text->cells.count; at += text->column_count)

@@ -87,6 +87,8 @@ class Fixture(Scenario):
                 "named_frame_ratio",
                 "notes",
                 "joined_stack_ratio",
+                "late_stack_ratio",
+                "unread_stack_ratio",
                 "cpu_coverage_ratio",
                 "lost_events",
                 "cut_short",

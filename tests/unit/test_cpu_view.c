@@ -62,29 +62,29 @@ static void recursion_counts_once_in_totals(void **state)
 {
     SCOPED(recording) struct recording *recording = record_paths(recursive);
     expect_csv(recording, "functions", (struct report_request){0},
-               "leaf,,0.7,0.7,7000000,7000000,7,7,,\n"
-               "walk,,0.3,0.8,3000000,8000000,3,8,,\n"
-               "main,,0,1,0,10000000,0,10,,\n");
+               "leaf,,0.7,0.7,7000000,7000000,7,7,,,\n"
+               "walk,,0.3,0.8,3000000,8000000,3,8,,,\n"
+               "main,,0,1,0,10000000,0,10,,,\n");
     expect_csv(recording, "functions",
                (struct report_request){.options = {.min_ns = 7500000, .max_ns = 9000000}},
-               "walk,,0.3,0.8,3000000,8000000,3,8,,\n");
+               "walk,,0.3,0.8,3000000,8000000,3,8,,,\n");
 }
 
 static void trees_run_both_ways(void **state)
 {
     SCOPED(recording) struct recording *recording = record_paths(recursive);
     expect_csv(recording, "tree", (struct report_request){.options.min_tree_ratio = 0.6},
-               "0,main,,1,0,10000000,0,10,0\n"
-               "1,walk,,0.8,0.3,8000000,3000000,8,3\n");
+               "0,main,,1,0,10000000,0,10,0,\n"
+               "1,walk,,0.8,0.3,8000000,3000000,8,3,\n");
     expect_csv(recording, "callers", (struct report_request){0},
-               "0,leaf,,0.7,0.7,7000000,7000000,7,7\n"
-               "1,walk,,0.5,0,5000000,0,5,0\n"
-               "2,walk,,0.5,0,5000000,0,5,0\n"
-               "3,walk,,0.5,0,5000000,0,5,0\n"
-               "4,main,,0.5,0,5000000,0,5,0\n"
-               "1,main,,0.2,0,2000000,0,2,0\n"
-               "0,walk,,0.3,0.3,3000000,3000000,3,3\n"
-               "1,main,,0.3,0,3000000,0,3,0\n");
+               "0,leaf,,0.7,0.7,7000000,7000000,7,7,\n"
+               "1,walk,,0.5,0,5000000,0,5,0,\n"
+               "2,walk,,0.5,0,5000000,0,5,0,\n"
+               "3,walk,,0.5,0,5000000,0,5,0,\n"
+               "4,main,,0.5,0,5000000,0,5,0,\n"
+               "1,main,,0.2,0,2000000,0,2,0,\n"
+               "0,walk,,0.3,0.3,3000000,3000000,3,3,\n"
+               "1,main,,0.3,0,3000000,0,3,0,\n");
 }
 
 static void filters_choose_samples(void **state)

@@ -40,12 +40,15 @@ static void fill_slowest(void *state, struct table_sink *sink)
     VECTOR_EACH(slow, &view->slowest) {
         const struct finished_call *call = &slow->call;
         const struct stack_step *path = &steps[path_of(view, &tree, slow)];
+        const struct function *function =
+            calls_view_function(view, view->paths.items[call->stack].function);
         if (!SINK_ROW(sink, cell_text(path->function), cell_number(call->duration_ns),
                       cell_number(call->self_ns),
                       cell_number(excess_u64(call->begin_ns, context->begin_ns)),
                       cell_number(catalog_thread(context->catalog, call->thread)->tid),
                       cell_number_if(call->flags & CALL_SIZED, call->size),
-                      cell_text(ending_of(call)), cell_bool(slow->callers != 0), cell_stack(path)))
+                      cell_text(ending_of(call)), cell_bool(slow->callers != 0), cell_stack(path),
+                      cell_text(function->language)))
             return;
     }
 }
@@ -61,6 +64,7 @@ const struct table_maker calls_slowest_table = {
                              {"ending", COLUMN_TEXT, COLUMN_DETAIL},
                              {"has_all_callers", COLUMN_BOOL, COLUMN_DETAIL},
                              {"stack", COLUMN_STACK, COLUMN_LABEL},
+                             LANGUAGE_DETAIL_COLUMN,
                              {0}}},
     fill_slowest,
 };
@@ -126,7 +130,8 @@ static void fill_replay(void *state, struct table_sink *sink)
                       cell_number(catalog_thread(context->catalog, call->thread)->tid),
                       cell_number(call->duration_ns), cell_number(call->self_ns),
                       cell_number_if(call->flags & CALL_SIZED, call->size),
-                      cell_text(ending_of(call))))
+                      cell_text(ending_of(call)),
+                      cell_text(calls_view_function(view, function)->language)))
             return;
     }
 }
@@ -141,6 +146,7 @@ const struct table_maker calls_replay_table = {
                              {"self_ns", COLUMN_NS, COLUMN_DETAIL},
                              {"size", COLUMN_COUNT, COLUMN_SPARSE},
                              {"ending", COLUMN_TEXT, COLUMN_SPARSE},
+                             LANGUAGE_DETAIL_COLUMN,
                              {0}},
      TABLE_ON_REQUEST | TABLE_LISTING},
     fill_replay,

@@ -2,6 +2,10 @@
 #include "analysis/calls/calls.h"
 #include "analysis/stats.h"
 
+enum {
+    FUNCTION_CELLS = 8 // before the statistics
+};
+
 // The functions that were called and chosen, the longest first.
 static void rank_functions(const struct calls_view *view, struct ranking *order)
 {
@@ -23,7 +27,7 @@ static void fill_functions(void *state, struct table_sink *sink)
     VECTOR_EACH(row, &order.rows) {
         const struct function *function = calls_view_function(view, (function_id)row->key);
         const struct function_tally *tally = &view->functions.items[row->key];
-        const struct cell keys[] = {
+        struct cell cells[MAX_TABLE_COLUMNS] = {
             cell_text(function->label),
             cell_text(function->module),
             cell_text(catalog_string(view->context->catalog, tally->method)),
@@ -33,7 +37,8 @@ static void fill_functions(void *state, struct table_sink *sink)
             cell_number(tally->outermost_ns),
             cell_number(tally->self_ns),
         };
-        if (!stats_row(sink, keys, COUNT_OF(keys), &tally->durations))
+        *stats_cells(&tally->durations, cells + FUNCTION_CELLS) = cell_text(function->language);
+        if (!sink->row(sink, cells))
             return;
     }
 }
@@ -49,6 +54,7 @@ static const struct table_maker functions_table = {
                              {"outermost_ns", COLUMN_NS, COLUMN_MEASURE},
                              {"self_ns", COLUMN_NS, COLUMN_MEASURE},
                              STATS_COLUMNS,
+                             LANGUAGE_COLUMN,
                              {0}},
      TABLE_IN_SUMMARY},
     fill_functions,
@@ -89,10 +95,12 @@ static void write_edges(const struct calls_view *view, bool to_callers, struct t
     }
     ranking_sort(&edges);
     VECTOR_EACH(row, &edges.rows) {
+        const struct function *function = calls_view_function(view, (function_id)(row->key >> 32));
         if (calls_view_shows(view, row->cost.weight) &&
             !SINK_ROW(sink, cell_number(row->cost.count), cell_number(row->cost.weight),
-                      cell_text(calls_view_function(view, (function_id)(row->key >> 32))->label),
-                      cell_text(calls_view_function(view, (function_id)row->key)->label)))
+                      cell_text(function->label),
+                      cell_text(calls_view_function(view, (function_id)row->key)->label),
+                      cell_text(function->language)))
             return;
     }
 }
@@ -112,7 +120,7 @@ static void fill_callees(void *state, struct table_sink *sink)
     {                                                                                     \
         {"count", COLUMN_COUNT, COLUMN_MEASURE}, {"total_ns", COLUMN_NS, COLUMN_MEASURE}, \
             {"function", COLUMN_TEXT, COLUMN_KEY},                                        \
-            {other, COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL},                              \
+            {other, COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL}, LANGUAGE_DETAIL_COLUMN,      \
         {                                                                                 \
             0                                                                             \
         }                                                                                 \
@@ -142,12 +150,13 @@ static void fill_tree(void *state, struct table_sink *sink)
         uint64_t weight = tree->costs.items[id].total.weight;
         const struct call_totals *totals = &view->nodes.items[id];
         shown = (double)weight >= least && weight >= view->context->options->min_ns;
+        const struct function *function =
+            calls_view_function(view, call_tree_get(tree, id)->function);
         if (shown &&
-            !SINK_ROW(
-                sink, cell_number(depth - 1),
-                cell_text(calls_view_function(view, call_tree_get(tree, id)->function)->label),
-                cell_number(totals->count), cell_number_if(totals->count, totals->total_ns),
-                cell_number_if(totals->count, totals->self_ns)))
+            !SINK_ROW(sink, cell_number(depth - 1), cell_text(function->label),
+                      cell_number(totals->count), cell_number_if(totals->count, totals->total_ns),
+                      cell_number_if(totals->count, totals->self_ns),
+                      cell_text(function->language)))
             return;
     }
 }
@@ -159,6 +168,7 @@ static const struct table_maker tree_table = {
                              {"count", COLUMN_COUNT, COLUMN_MEASURE},
                              {"total_ns", COLUMN_NS, COLUMN_MEASURE},
                              {"self_ns", COLUMN_NS, COLUMN_MEASURE},
+                             LANGUAGE_COLUMN,
                              {0}},
      TABLE_ON_REQUEST | TABLE_LISTING},
     fill_tree,
@@ -206,7 +216,8 @@ static void fill_skipped(void *state, struct table_sink *sink)
         if (tally->remark && calls_view_chooses(view, id) &&
             !SINK_ROW(sink, cell_text(function->label), cell_text(function->module),
                       cell_bool(tally->method != 0),
-                      cell_text(catalog_string(view->context->catalog, tally->remark))))
+                      cell_text(catalog_string(view->context->catalog, tally->remark)),
+                      cell_text(function->language)))
             return;
     }
 }
@@ -217,6 +228,7 @@ static const struct table_maker skipped_table = {
                              {"module", COLUMN_TEXT, COLUMN_KEY},
                              {"in_part", COLUMN_BOOL},
                              {"reason", COLUMN_TEXT, COLUMN_LABEL},
+                             LANGUAGE_DETAIL_COLUMN,
                              {0}},
      TABLE_FOR_SCRIPTS | TABLE_LISTING | TABLE_UNCUT},
     fill_skipped,

@@ -11,8 +11,7 @@
 #define LOW_COVERAGE_RATIO 0.9
 enum {
     FEW_SAMPLES = 100,
-    LONG_THREAD_PERIODS = 10,
-    MODULES_IN_A_NOTE = 3
+    LONG_THREAD_PERIODS = 10
 };
 
 static double ratio(uint64_t part, uint64_t whole)
@@ -222,19 +221,6 @@ void cpu_profile_find_gaps(struct cpu_profile *profile)
                      percent_text(brief).text);
 }
 
-static void append_top_modules(struct buffer *text, struct ranking *modules,
-                               const struct catalog *catalog)
-{
-    ranking_sort(modules);
-    for (size_t i = 0; i < min_u64(modules->rows.count, MODULES_IN_A_NOTE); i++) {
-        const struct ranked *row = &modules->rows.items[i];
-        if (row->cost.count * 20 < modules->rows.items[0].cost.count)
-            break;
-        const char *name = catalog_module_name(catalog, (module_id)row->key);
-        buffer_format(text, "%s%s", i ? ", " : "", *name ? name : "unmapped memory");
-    }
-}
-
 // By stack: how many samples have it as a prefix.
 static uint64_t *count_prefixes(const struct cpu_profile *profile)
 {
@@ -290,6 +276,9 @@ static void assess_names(const struct cpu_profile *profile, const uint64_t *pref
     SCOPED(ranking) struct ranking unnamed = {0};
     uint64_t frames = 0;
     uint64_t named = 0;
+    uint64_t nameable = 0;
+    // Symbols would name the interpreter's frames in an unread stack, but not the program's.
+    SCOPED(memory) bool *is_unread = NEW_ARRAY(bool, catalog->stacks.count);
     for (stack_id id = 1; id < catalog->stacks.count; id++) {
         if (!prefixes[id])
             continue;
@@ -297,38 +286,38 @@ static void assess_names(const struct cpu_profile *profile, const uint64_t *pref
         struct function_list list = function_table_of_frame(context->functions, frame);
         const struct function *function =
             function_table_get(context->functions, list.ids[list.count - 1]);
+        is_unread[id] =
+            is_unread[catalog_stack(catalog, id)->parent] || function_marks_unread(function);
         if (function->kind == STEP_MARKER)
             continue;
         frames += prefixes[id];
         bool is_named = true; // with the functions that are inlined there
         for (size_t i = 0; i < list.count; i++)
             is_named &= function_table_get(context->functions, list.ids[i])->named;
-        if (is_named)
-            named += prefixes[id];
-        else
-            ranking_add(&unnamed, catalog_frame(catalog, frame)->module,
-                        (struct cost){prefixes[id]});
+        named += is_named ? prefixes[id] : 0;
+        if (is_named || is_unread[id])
+            continue;
+        nameable += prefixes[id];
+        ranking_add(&unnamed, catalog_frame(catalog, frame)->module, (struct cost){prefixes[id]});
     }
     context->quality->named_frame_ratio = ratio(named, frames);
-    if (!unnamed.rows.count || ratio(frames - named, frames) < 5 * NOTEWORTHY_RATIO)
+    if (!unnamed.rows.count || ratio(nameable, frames) < 5 * NOTEWORTHY_RATIO)
         return;
     SCOPED(buffer) struct buffer modules = {0};
     append_top_modules(&modules, &unnamed, catalog);
     quality_note(context->quality, "%s of frames have no name, in %s. %s",
-                 percent_text(ratio(frames - named, frames)).text, buffer_text(&modules),
+                 percent_text(ratio(nameable, frames)).text, buffer_text(&modules),
                  naming_remedy(profile, (module_id)unnamed.rows.items[0].key));
 }
 
 static void assess_import(const struct cpu_profile *profile)
 {
     const struct analysis_context *context = profile->context;
-    uint64_t cut = profile->endings[STACK_CUT_DEPTH] + profile->endings[STACK_CUT_NO_RULE];
+    uint64_t cut = profile->endings.of[STACK_CUT_DEPTH] + profile->endings.of[STACK_CUT_NO_RULE];
     if (ratio(cut, profile->sampled.count) >= NOTEWORTHY_RATIO)
         quality_note(context->quality,
                      "%s of stacks start at [cut], so their outer functions' totals are too low.",
                      percent_text(ratio(cut, profile->sampled.count)).text);
-    if (ratio(profile->endings[STACK_UNCHECKED], profile->sampled.count) >= NOTEWORTHY_RATIO)
-        context->quality->whole_stack_ratio = context->quality->joined_stack_ratio = NAN;
     const char *events = info_get(context->info, "import.events");
     if (events && strchr(events, ',') && !context->options->event)
         quality_note(context->quality, "This shows %s. Choose another with --event: %s.",
@@ -340,62 +329,17 @@ static void assess_import(const struct cpu_profile *profile)
                                        "and --interval cannot divide them.");
 }
 
-static void assess_cuts(const struct cpu_profile *profile, const uint64_t *prefixes)
-{
-    const struct analysis_context *context = profile->context;
-    const struct catalog *catalog = context->catalog;
-    uint64_t samples = profile->sampled.count;
-    struct short_text copied = size_text(info_number(context->info, "cpu.stack_copy_bytes", 0));
-    if (ratio(profile->endings[STACK_JOINED], samples) >= NOTEWORTHY_RATIO)
-        quality_note(context->quality,
-                     "%s of stacks were joined: their outer frames lay beyond the %s copied with a "
-                     "sample, and were the same in the live thread before and after it.",
-                     percent_text(ratio(profile->endings[STACK_JOINED], samples)).text,
-                     copied.text);
-    if (ratio(profile->endings[STACK_CUT_DEPTH], samples) >= NOTEWORTHY_RATIO)
-        quality_note(
-            context->quality,
-            "%s of stacks start at [cut]: they reach beyond the %s copied with a sample, or "
-            "across untouched or switched stack. Their outer functions' totals are too low.",
-            percent_text(ratio(profile->endings[STACK_CUT_DEPTH], samples)).text, copied.text);
-    if (!(ratio(profile->endings[STACK_CUT_NO_RULE], samples) >= NOTEWORTHY_RATIO))
-        return;
-
-    SCOPED(ranking) struct ranking ends = {0};
-    for (stack_id id = 1; id < catalog->stacks.count; id++) {
-        const struct stack_node *node = catalog_stack(catalog, id);
-        const struct frame *caller =
-            catalog_frame(catalog, catalog_stack(catalog, node->parent)->frame);
-        if (prefixes[id] && caller->kind == FRAME_SYNTHETIC)
-            ranking_add(&ends, catalog_frame(catalog, node->frame)->module,
-                        (struct cost){prefixes[id]});
-    }
-    SCOPED(buffer) struct buffer modules = {0};
-    append_top_modules(&modules, &ends, catalog);
-    const struct module *worst =
-        ends.rows.count ? catalog_module(catalog, (module_id)ends.rows.items[0].key) : NULL;
-    bool is_gone = worst && !worst->identity && *catalog_string(catalog, worst->path) == '/';
-    quality_note(
-        context->quality, "%s of stacks start at [cut] in code that cannot be unwound (%s). %s",
-        percent_text(ratio(profile->endings[STACK_CUT_NO_RULE], samples)).text,
-        modules.count ? buffer_text(&modules) : "unknown",
-        is_gone ? "Its file was deleted, replaced or unreadable before sonde could open it."
-                : "Build it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer.");
-}
-
 void cpu_profile_assess(const struct cpu_profile *profile)
 {
     const struct analysis_context *context = profile->context;
     struct quality *quality = context->quality;
     uint64_t samples = profile->sampled.count;
-    quality->samples = samples;
-    quality->whole_stack_ratio = ratio(profile->endings[STACK_WHOLE], samples);
-    quality->joined_stack_ratio = ratio(profile->endings[STACK_JOINED], samples);
+    stack_endings_assess(&profile->endings, quality);
     SCOPED(memory) uint64_t *prefixes = count_prefixes(profile);
     if (profile->is_imported)
         assess_import(profile);
     else
-        assess_cuts(profile, prefixes);
+        cpu_profile_assess_cuts(profile);
     assess_names(profile, prefixes);
     if (!samples && quality->warning_count)
         return;

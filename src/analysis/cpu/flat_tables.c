@@ -42,7 +42,8 @@ static void fill_functions(void *state, struct table_sink *sink)
                       cell_time(profile, cost.self), cell_time(profile, cost.total),
                       cell_samples(profile, cost.self), cell_samples(profile, cost.total),
                       cell_number_if(!profile->is_clock, cost.self.weight),
-                      cell_number_if(!profile->is_clock, cost.total.weight)))
+                      cell_number_if(!profile->is_clock, cost.total.weight),
+                      cell_text(function->language)))
             return;
     }
 }
@@ -60,6 +61,7 @@ const struct table_maker cpu_functions_table = {
          {"total_samples", COLUMN_COUNT, COLUMN_MEASURE | COLUMN_DETAIL},
          {"self_events", COLUMN_COUNT, COLUMN_MEASURE},
          {"total_events", COLUMN_COUNT, COLUMN_MEASURE},
+         LANGUAGE_COLUMN,
          {0},
      },
      TABLE_IN_SUMMARY},

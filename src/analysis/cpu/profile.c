@@ -70,6 +70,7 @@ static void cpu_destroy(void *state)
     free(profile->event);
     ranking_cleanup(&profile->events);
     ranking_cleanup(&profile->stacks);
+    ranking_cleanup(&profile->cuts);
     ranking_cleanup(&profile->paths);
     ranking_cleanup(&profile->interval_functions);
     vector_free(&profile->threads);
@@ -133,8 +134,10 @@ static void add_sample(struct cpu_profile *profile, const struct event *event)
     profile->least_period =
         profile->sampled.count == cost.count ? period : min_u64(profile->least_period, period);
     profile->greatest_period = max_u64(profile->greatest_period, period);
-    profile->endings[sample->ending < STACK_ENDING_COUNT ? sample->ending : STACK_CUT_NO_RULE] +=
-        cost.count;
+    stack_endings_add(&profile->endings, sample->ending, cost.count);
+    if (sample->ending == STACK_CUT_DEPTH || sample->ending == STACK_CUT_NO_RULE)
+        ranking_add(&profile->cuts, key_pair((uint32_t)sample->ending, (stack_id)sample->stack),
+                    (struct cost){cost.count});
     add_to_interval(profile, event, cost);
 }
 

@@ -3,6 +3,7 @@
 
 #include "analysis/analysis.h"
 #include "analysis/ranking.h"
+#include "analysis/stack_endings.h"
 #include "model/sample.h"
 
 // CPU time that no sample stands for, shown as a function so that shares stay true.
@@ -56,7 +57,8 @@ struct cpu_profile {
     struct ranking stacks;               // by comm and stack
     struct ranking cycle_costs;          // by function
     VECTOR(struct thread_tally) threads; // by id
-    uint64_t endings[STACK_ENDING_COUNT];
+    struct stack_endings endings;
+    struct ranking cuts; // by ending and stack
     uint64_t lost_samples;
     uint64_t least_period; // the weight of one sample
     uint64_t greatest_period;
@@ -96,6 +98,11 @@ uint64_t cpu_profile_mean_period(const struct cpu_profile *profile);
 uint64_t cpu_profile_drawn(const struct cpu_profile *profile, struct cost cost);
 // The unit of that, or NULL if it is samples.
 const char *cpu_profile_drawn_unit(const struct cpu_profile *profile);
+// Adds notes on the stacks that sonde's own walks could not follow to their end.
+void cpu_profile_assess_cuts(const struct cpu_profile *profile);
+// Appends the names of the heaviest few, and leaves the ranking sorted.
+void append_top_modules(struct buffer *text, struct ranking *modules,
+                        const struct catalog *catalog);
 // Fills in the rest of the quality, with notes.
 void cpu_profile_assess(const struct cpu_profile *profile);
 

@@ -21,7 +21,7 @@ static void emit_tree(const struct cpu_profile *profile, const struct call_tree 
                                cell_text(function->module), cell_part(profile, cost.total),
                                cell_part(profile, cost.self), cell_time(profile, cost.total),
                                cell_time(profile, cost.self), cell_samples(profile, cost.total),
-                               cell_samples(profile, cost.self)))
+                               cell_samples(profile, cost.self), cell_text(function->language)))
             return;
     }
 }
@@ -51,6 +51,7 @@ static const struct column tree_columns[] = {
     {"self_ns", COLUMN_NS, COLUMN_MEASURE | COLUMN_DETAIL},
     {"total_samples", COLUMN_COUNT, COLUMN_MEASURE | COLUMN_DETAIL},
     {"self_samples", COLUMN_COUNT, COLUMN_MEASURE | COLUMN_DETAIL},
+    LANGUAGE_COLUMN,
     {0},
 };
 

@@ -140,7 +140,8 @@ static struct stack_step *steps_of(const struct analysis_context *context, stack
     {"other_tid", COLUMN_ID, COLUMN_DETAIL},                 \
     {"other_comm", COLUMN_TEXT, COLUMN_DETAIL},              \
     {"other_function", COLUMN_TEXT, COLUMN_DETAIL},          \
-    {"stack", COLUMN_STACK, COLUMN_DETAIL}
+    {"stack", COLUMN_STACK, COLUMN_DETAIL},                  \
+    LANGUAGE_DETAIL_COLUMN
 // clang-format on
 
 struct cause_row {
@@ -176,6 +177,7 @@ static bool write_cause(const struct explanation *explanation, struct table_sink
         cell_text(catalog_string(catalog, other->comm)),
         cell_text(telling.other_function),
         cell_stack(steps),
+        cell_text(telling.language),
     };
     return sink->row(sink, cells + COUNT_OF(row.leading) - row.leading_count);
 }
@@ -294,7 +296,8 @@ static void fill_stack(void *state, struct table_sink *sink)
             if (function->kind != STEP_KERNEL &&
                 !SINK_ROW(sink, cell_text(function->name), cell_text(function->module),
                           cell_number_if(place.line, place.line),
-                          cell_text(catalog_string(context->catalog, place.file))))
+                          cell_text(catalog_string(context->catalog, place.file)),
+                          cell_text(function->language)))
                 return;
         }
     }
@@ -344,11 +347,8 @@ static const struct column inside_columns[] = {
 };
 
 static const struct column stack_columns[] = {
-    {"function", COLUMN_TEXT, COLUMN_KEY},
-    {"module", COLUMN_TEXT},
-    {"line", COLUMN_ID},
-    {"file", COLUMN_TEXT, COLUMN_LABEL},
-    {0},
+    {"function", COLUMN_TEXT, COLUMN_KEY}, {"module", COLUMN_TEXT}, {"line", COLUMN_ID},
+    {"file", COLUMN_TEXT, COLUMN_LABEL},   LANGUAGE_DETAIL_COLUMN,  {0},
 };
 
 static const struct column timeline_columns[] = {

@@ -75,6 +75,11 @@ static const char *name_of(const struct splitter *splitter, function_id function
     return function ? function_table_get(splitter->context->functions, function)->name : NULL;
 }
 
+static const char *language_of(const struct splitter *splitter, function_id function)
+{
+    return function_table_get(splitter->context->functions, function)->language;
+}
+
 static void append_lead(struct buffer *out, const struct splitter *splitter,
                         const struct cause *cause)
 {
@@ -148,6 +153,7 @@ static void tell_other(struct telling *telling, const struct splitter *splitter,
     if (*doing->what && !text_equals(doing->what, "not sampled"))
         buffer_format(out, "%s %s", doing->kind == CAUSE_RUNNABLE ? "," : "", doing->what);
     telling->other_function = name_of(splitter, doing->function);
+    telling->other_language = language_of(splitter, doing->function);
     telling->stack = telling->stack ?: (stack_id)ranking_first(&doing->stacks);
 }
 
@@ -185,6 +191,7 @@ static void tell_locks(struct buffer *out, const struct catalog *catalog, const 
 struct telling cause_tell(const struct splitter *splitter, const struct cause *cause)
 {
     struct telling telling = {name_of(splitter, cause->function),
+                              language_of(splitter, cause->function),
                               .stack = (stack_id)ranking_first(&cause->stacks)};
     struct buffer *detail = &telling.detail;
     buffer_append_text(detail, cause->what);
@@ -209,7 +216,9 @@ struct telling cause_tell(const struct splitter *splitter, const struct cause *c
         buffer_format(&telling.phrase, "%s%s", joins ? " " : ", ", buffer_text(detail));
     }
     // Such a wait has no function of its own to look at.
-    if (cause->kind == CAUSE_RUNNABLE || cause->kind == CAUSE_QUEUED)
+    if (cause->kind == CAUSE_RUNNABLE || cause->kind == CAUSE_QUEUED) {
         telling.function = telling.other_function;
+        telling.language = telling.other_language;
+    }
     return telling;
 }

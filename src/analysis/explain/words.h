@@ -21,12 +21,14 @@ void namesakes_tell(struct buffer *out, const struct catalog *catalog,
 
 struct telling {
     const char *function; // NULL if it is not known
+    const char *language; // of that
     struct buffer detail;
     struct buffer phrase;       // "blocked in look_up on a mutex, until ..."
     const struct thread *other; // the one that was most in the way, or NULL
     bool other_is_one;          // and does not stand for several of its name
     const char *other_function; // NULL if it is not known
-    stack_id stack;             // the cause's own, or with none, the other thread's
+    const char *other_language;
+    stack_id stack; // the cause's own, or with none, the other thread's
 };
 
 struct telling cause_tell(const struct splitter *splitter, const struct cause *cause);

@@ -127,6 +127,7 @@ static void judge_stacks(const struct heap_profile *profile)
     const struct analysis_context *context = profile->context;
     double events = 0;
     double whole = 0;
+    double unread = 0;
     double frames = 0;
     double named = 0;
     VECTOR_EACH(cell, &profile->cells) {
@@ -140,12 +141,18 @@ static void judge_stacks(const struct heap_profile *profile)
         }
         events += count;
         whole += function && function->kind != STEP_MARKER ? count : 0;
+        unread += function && function_marks_unread(function) ? count : 0;
     }
-    if (events > 0 && whole < 0.99 * events)
+    if (unread > 0.01 * events)
+        quality_note(context->quality,
+                     "%s of allocations have only native frames, because the interpreter's could "
+                     "not be read, so its lines' figures are too low.",
+                     percent_text(unread / events).text);
+    if (events > 0 && whole + unread < 0.99 * events)
         quality_note(context->quality,
                      "%s of allocations have a stack that is cut: it is very deep, or passes "
                      "through code with no unwind information.",
-                     percent_text(1 - whole / events).text);
+                     percent_text(1 - (whole + unread) / events).text);
     // Beside CPU samples, the figures are theirs.
     if (context->quality->samples || events <= 0)
         return;
@@ -153,8 +160,10 @@ static void judge_stacks(const struct heap_profile *profile)
     context->quality->sample_noun =
         profile->sample_interval_bytes ? "sampled allocations" : "allocations";
     // Other tools do not say where their stacks stop short.
-    context->quality->whole_stack_ratio =
-        info_get(context->info, "import.format") ? NAN : whole / events;
+    if (!info_get(context->info, "import.format")) {
+        context->quality->whole_stack_ratio = whole / events;
+        context->quality->unread_stack_ratio = unread / events;
+    }
     context->quality->named_frame_ratio = frames > 0 ? named / frames : 0;
 }
 

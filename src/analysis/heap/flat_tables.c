@@ -40,7 +40,7 @@ enum {
     SITE_CELLS = 5
 };
 
-// The last is for people: the function, and where it is.
+// The last is for people: the function, and where it is. A table of sites ends with the language.
 #define SITE_COLUMNS                                                                           \
     {"function", COLUMN_TEXT, COLUMN_KEY | COLUMN_DETAIL},                                     \
         {"module", COLUMN_TEXT, COLUMN_KEY | COLUMN_DETAIL},                                   \
@@ -53,8 +53,9 @@ enum {
 typedef bool site_describer(const struct heap_profile *profile, const struct heap_site *site,
                             const struct tally *tally, struct cell *cells);
 
-static void fill_by_site(const struct heap_profile *profile, enum heap_measure measure,
-                         site_describer *describe, struct table_sink *sink)
+static void fill_by_site(const struct heap_profile *profile, const struct table *table,
+                         enum heap_measure measure, site_describer *describe,
+                         struct table_sink *sink)
 {
     const struct analysis_context *context = profile->context;
     SCOPED(tally_list) struct tally_list sites = {0};
@@ -72,6 +73,7 @@ static void fill_by_site(const struct heap_profile *profile, enum heap_measure m
         struct cell cells[MAX_TABLE_COLUMNS] = {
             cell_text(function->label), cell_text(function->module), cell_text(file),
             cell_number_if(site->line, site->line), cell_text(label)};
+        cells[table_column_count(table) - 1] = cell_text(function->language);
         if (describe(profile, site, &row->tally, cells + SITE_CELLS) && !sink->row(sink, cells))
             return;
     }
@@ -89,7 +91,8 @@ static bool describe_site(const struct heap_profile *profile, const struct heap_
 
 static void fill_sites(void *state, struct table_sink *sink)
 {
-    fill_by_site(state, heap_chosen_measure(state, HEAP_ALLOCATED_BYTES), describe_site, sink);
+    fill_by_site(state, &heap_sites_table.table, heap_chosen_measure(state, HEAP_ALLOCATED_BYTES),
+                 describe_site, sink);
 }
 
 const struct table_maker heap_sites_table = {
@@ -97,6 +100,7 @@ const struct table_maker heap_sites_table = {
      (const struct column[]){SITE_COLUMNS,
                              HEAP_COLUMNS,
                              {"untouched_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_DETAIL},
+                             LANGUAGE_DETAIL_COLUMN,
                              {0}},
      TABLE_IN_SUMMARY},
     fill_sites,
@@ -112,7 +116,7 @@ static bool describe_peak(const struct heap_profile *profile, const struct heap_
 
 static void fill_peak(void *state, struct table_sink *sink)
 {
-    fill_by_site(state, HEAP_PEAK_BYTES, describe_peak, sink);
+    fill_by_site(state, &heap_peak_table.table, HEAP_PEAK_BYTES, describe_peak, sink);
 }
 
 const struct table_maker heap_peak_table = {
@@ -122,6 +126,7 @@ const struct table_maker heap_peak_table = {
          {"share_ratio", COLUMN_RATIO, COLUMN_MEASURE},
          {"peak_bytes", COLUMN_BYTES, COLUMN_MEASURE},
          {"untouched_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_SPARSE},
+         LANGUAGE_DETAIL_COLUMN,
          {0},
      }},
     fill_peak,
@@ -145,7 +150,7 @@ static bool describe_leak(const struct heap_profile *profile, const struct heap_
 
 static void fill_leaks(void *state, struct table_sink *sink)
 {
-    fill_by_site(state, HEAP_LEAKED_BYTES, describe_leak, sink);
+    fill_by_site(state, &heap_leaks_table.table, HEAP_LEAKED_BYTES, describe_leak, sink);
 }
 
 #define LIVE_COLUMNS                                    \
@@ -156,8 +161,11 @@ static void fill_leaks(void *state, struct table_sink *sink)
 
 const struct table_maker heap_leaks_table = {
     {"leaks", "Never freed",
-     (const struct column[]){
-         SITE_COLUMNS, {"leaked_bytes", COLUMN_BYTES, COLUMN_MEASURE}, LIVE_COLUMNS, {0}}},
+     (const struct column[]){SITE_COLUMNS,
+                             {"leaked_bytes", COLUMN_BYTES, COLUMN_MEASURE},
+                             LIVE_COLUMNS,
+                             LANGUAGE_DETAIL_COLUMN,
+                             {0}}},
     fill_leaks,
 };
 
@@ -174,7 +182,7 @@ static bool describe_growth(const struct heap_profile *profile, const struct hea
 
 static void fill_growth(void *state, struct table_sink *sink)
 {
-    fill_by_site(state, HEAP_GROWTH_BYTES, describe_growth, sink);
+    fill_by_site(state, &heap_growth_table.table, HEAP_GROWTH_BYTES, describe_growth, sink);
 }
 
 static const struct table *describe_growth_table(void *state)
@@ -195,6 +203,7 @@ const struct table_maker heap_growth_table = {
                              {"growth_bytes", COLUMN_BYTES, COLUMN_MEASURE},
                              LIVE_COLUMNS,
                              {"mapped_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_SPARSE},
+                             LANGUAGE_DETAIL_COLUMN,
                              {0}},
      TABLE_FOR_SCRIPTS},
     fill_growth,
@@ -215,7 +224,7 @@ static bool describe_mapping(const struct heap_profile *profile, const struct he
 
 static void fill_mappings(void *state, struct table_sink *sink)
 {
-    fill_by_site(state, HEAP_MAPPED_BYTES, describe_mapping, sink);
+    fill_by_site(state, &heap_mappings_table.table, HEAP_MAPPED_BYTES, describe_mapping, sink);
 }
 
 const struct table_maker heap_mappings_table = {
@@ -228,6 +237,7 @@ const struct table_maker heap_mappings_table = {
          {"live_bytes", COLUMN_BYTES, COLUMN_MEASURE},
          {"untouched_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_SPARSE},
          {"peak_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_SPARSE},
+         LANGUAGE_DETAIL_COLUMN,
          {0},
      }},
     fill_mappings,

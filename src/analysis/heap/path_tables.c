@@ -29,7 +29,7 @@ static void fill_functions(void *state, struct table_sink *sink)
     VECTOR_EACH(row, &list.rows) {
         const struct function *function = function_table_get(functions, (function_id)row->key);
         if (!SINK_ROW(sink, cell_text(function->label), cell_text(function->module),
-                      HEAP_CELLS(&row->tally)))
+                      HEAP_CELLS(&row->tally), cell_text(function->language)))
             return;
     }
 }
@@ -39,6 +39,7 @@ const struct table_maker heap_functions_table = {
      (const struct column[]){{"function", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL},
                              {"module", COLUMN_TEXT, COLUMN_KEY | COLUMN_DETAIL},
                              HEAP_COLUMNS,
+                             LANGUAGE_COLUMN,
                              {0}},
      TABLE_ON_REQUEST},
     fill_functions,
@@ -60,7 +61,8 @@ static void emit_tree(const struct heap_profile *profile, const struct call_tree
         if (shown && !SINK_ROW(sink, cell_number(depth - 1), cell_text(function->label),
                                cell_share(cost.weight, whole),
                                cell_number_if(!weighs_counts(profile), cost.weight),
-                               cell_number(weighs_counts(profile) ? cost.weight : cost.count)))
+                               cell_number(weighs_counts(profile) ? cost.weight : cost.count),
+                               cell_text(function->language)))
             return;
     }
 }
@@ -86,6 +88,7 @@ static const struct column tree_columns[] = {
     {"total_ratio", COLUMN_RATIO, COLUMN_MEASURE},
     {"total_bytes", COLUMN_BYTES, COLUMN_MEASURE},
     {"allocations", COLUMN_COUNT, COLUMN_MEASURE},
+    LANGUAGE_COLUMN,
     {0},
 };
 

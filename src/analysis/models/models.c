@@ -185,7 +185,9 @@ static void fill_measurements(void *state, struct table_sink *sink)
                       cell_real(sqrt(series->squares / (double)(series->count - 1))),
                       cell_real(bins->count ? bins->items[0].least_size : NAN),
                       cell_real(bins->count ? bins->items[bins->count - 1].greatest_size : NAN),
-                      cell_text(family_name(series->classes.best))))
+                      cell_text(family_name(series->classes.best)),
+                      cell_text(function_table_get(models->context->functions, series->key.function)
+                                    ->language)))
             return;
     }
 }
@@ -200,6 +202,7 @@ static const struct table_maker measurements_table = {
                              {"least_size", COLUMN_REAL},
                              {"greatest_size", COLUMN_REAL},
                              {"model", COLUMN_TEXT},
+                             LANGUAGE_DETAIL_COLUMN,
                              {0}},
      TABLE_IN_SUMMARY},
     fill_measurements,

@@ -98,7 +98,7 @@ static void fill_nodes(void *state, struct table_sink *sink)
         if (!SINK_ROW(sink, cell_number(id), cell_number_if(node->parent, node->parent),
                       cell_text(function->label), cell_text(function->module), cell_text(file),
                       cell_number_if(node->line, node->line),
-                      cell_text(step_styles[function->kind].name)))
+                      cell_text(step_styles[function->kind].name), cell_text(function->language)))
             return;
     }
 }
@@ -112,6 +112,7 @@ static const struct table_maker nodes_table = {
                              {"file", COLUMN_TEXT, COLUMN_DETAIL},
                              {"line", COLUMN_ID, COLUMN_DETAIL},
                              {"kind", COLUMN_TEXT},
+                             LANGUAGE_DETAIL_COLUMN,
                              {0}},
      TABLE_FOR_SCRIPTS},
     fill_nodes,
@@ -122,16 +123,16 @@ static void fill_samples(void *state, struct table_sink *sink)
     const struct trace *trace = state;
     const struct catalog *catalog = trace->context->catalog;
     VECTOR_EACH(sample, &trace->samples) {
-        const struct call *node = call_tree_get(&trace->nodes, sample->node);
-        if (!SINK_ROW(
-                sink, cell_since_start(trace, sample->time_ns),
-                THREAD_CELLS(catalog, sample->thread),
-                cell_number_if(sample->cpu != UNKNOWN_CPU, sample->cpu), cell_number(sample->node),
-                cell_text(trace->cpu->event), cell_number(sample->cost.count),
-                cell_time(trace->cpu, sample->cost),
-                cell_number_if(!trace->cpu->is_clock, sample->cost.weight),
-                cell_number(cpu_profile_drawn(trace->cpu, sample->cost)),
-                cell_text(function_table_get(trace->context->functions, node->function)->label)))
+        const struct function *function = function_table_get(
+            trace->context->functions, call_tree_get(&trace->nodes, sample->node)->function);
+        if (!SINK_ROW(sink, cell_since_start(trace, sample->time_ns),
+                      THREAD_CELLS(catalog, sample->thread),
+                      cell_number_if(sample->cpu != UNKNOWN_CPU, sample->cpu),
+                      cell_number(sample->node), cell_text(trace->cpu->event),
+                      cell_number(sample->cost.count), cell_time(trace->cpu, sample->cost),
+                      cell_number_if(!trace->cpu->is_clock, sample->cost.weight),
+                      cell_number(cpu_profile_drawn(trace->cpu, sample->cost)),
+                      cell_text(function->label), cell_text(function->language)))
             return;
     }
 }
@@ -158,6 +159,7 @@ static const struct table_maker samples_table = {
                              {"events", COLUMN_COUNT},
                              {"drawn_samples", COLUMN_COUNT, COLUMN_DETAIL},
                              {"function", COLUMN_TEXT, COLUMN_LABEL},
+                             LANGUAGE_COLUMN,
                              {0}}},
     fill_samples,
     .describe = describe_samples,

@@ -1,0 +1,38 @@
+#include "analysis/stack_endings.h"
+
+// Smaller shares are not worth a note.
+#define NOTEWORTHY_RATIO 0.01
+
+static double share_of(const struct stack_endings *endings, uint64_t count)
+{
+    return endings->total ? (double)count / (double)endings->total : NAN;
+}
+
+double stack_endings_ratio(const struct stack_endings *endings, enum stack_ending ending)
+{
+    return share_of(endings, endings->of[ending]);
+}
+
+void stack_endings_assess(const struct stack_endings *endings, struct quality *quality)
+{
+    quality->samples = endings->total;
+    if (stack_endings_ratio(endings, STACK_UNCHECKED) >= NOTEWORTHY_RATIO)
+        return;
+    quality->whole_stack_ratio =
+        share_of(endings, endings->of[STACK_WHOLE] + endings->of[STACK_READ_LATE]);
+    quality->joined_stack_ratio = stack_endings_ratio(endings, STACK_JOINED);
+    quality->late_stack_ratio = stack_endings_ratio(endings, STACK_READ_LATE);
+    quality->unread_stack_ratio = stack_endings_ratio(endings, STACK_UNREAD);
+    if (quality->late_stack_ratio >= NOTEWORTHY_RATIO)
+        quality_note(quality,
+                     "%s of stacks were read late: they have the interpreter's frames as they were "
+                     "just after the sample, so brief functions and lines are less certain. For "
+                     "those of the very moment, let sonde launch the program, or record with sudo.",
+                     percent_text(quality->late_stack_ratio).text);
+    if (quality->unread_stack_ratio >= NOTEWORTHY_RATIO)
+        quality_note(quality,
+                     "%s of stacks have only native frames, because the interpreter's could not be "
+                     "read for that moment, so its functions' totals are too low. Fewer are missed "
+                     "if sonde launches the program, or records with sudo.",
+                     percent_text(quality->unread_stack_ratio).text);
+}
