@@ -1,0 +1,231 @@
+#include "base/text.h"
+#include "runtimes/java/jvm.h"
+
+enum {
+    MAX_METHODS = 1 << 17,
+    MAX_LINES_BYTES = 256 << 10,
+    HEADER_BYTES = 96,
+    HAS_LINES = 1, // among the flags of a method's body
+    LONG_LINE_STEP = 0xff,
+};
+
+void method_table_cleanup(struct method_table *table)
+{
+    MAP_EACH(entry, &table->methods) {
+        struct java_method *method = entry->value.pointer;
+        buffer_cleanup(&method->lines);
+        map_cleanup(&method->tokens);
+        free(method);
+    }
+    map_cleanup(&table->methods);
+    map_cleanup(&table->modules);
+    string_pool_cleanup(&table->names);
+    *table = (struct method_table){0};
+}
+
+void method_table_tidy(struct method_table *table)
+{
+    if (table->methods.count > MAX_METHODS || string_pool_count(&table->names) > MAX_METHODS)
+        method_table_cleanup(table);
+}
+
+// Appends "int[], String" for "([ILjava/lang/String;)V". False if it is no signature.
+static bool append_parameters(struct buffer *out, const char *signature)
+{
+    static const char letters[] = "BCDFIJSZ";
+    static const char *const primitives[] = {"byte", "char", "double", "float",
+                                             "int",  "long", "short",  "boolean"};
+    if (*signature != '(')
+        return false;
+    for (const char *at = signature + 1; *at && *at != ')'; at++) {
+        size_t dimensions = strspn(at, "[");
+        buffer_append_text(out, at > signature + 1 ? ", " : "");
+        at += dimensions;
+        const char *end = *at == 'L' ? strchr(at, ';') : NULL;
+        const char *letter = *at ? strchr(letters, *at) : NULL;
+        if (end) {
+            const char *name = (const char *)memrchr(at, '/', (size_t)(end - at)) ?: at;
+            buffer_append(out, name + 1, (size_t)(end - name - 1));
+            at = end;
+        } else if (letter) {
+            buffer_append_text(out, primitives[letter - letters]);
+        } else {
+            return strlen(signature) == MAX_SYMBOL_BYTES;
+        }
+        while (dimensions--)
+            buffer_append_text(out, "[]");
+    }
+    return true;
+}
+
+// The named module of a class, or else the jar that it came from. The caller frees it.
+static char *read_module(struct jvm *jvm, uint64_t class)
+{
+    uint64_t mirror = object_of_handle(jvm, class + jvm->at.class_mirror);
+    char *name =
+        object_text(jvm, object_at(jvm, object_at(jvm, mirror, CLASS_MODULE), MODULE_NAME));
+    if (name)
+        return name;
+    uint64_t source = object_at(jvm, object_at(jvm, mirror, CLASS_DOMAIN), DOMAIN_SOURCE);
+    SCOPED(memory)
+    char *path = object_text(jvm, object_at(jvm, object_at(jvm, source, SOURCE_URL), URL_PATH));
+    // A jar inside another is "/app.jar!/lib/inner.jar!/".
+    char *last = NULL;
+    for (char *rest = path; rest;) {
+        char *part = strsep(&rest, "/!");
+        last = text_ends_with(part, ".jar") || text_ends_with(part, ".war") ? part : last;
+    }
+    return last ? string_copy(last) : NULL;
+}
+
+// The first answer stands, so that a function does not come to have two modules.
+static const char *module_of(struct jvm *jvm, uint64_t class, const char *class_name)
+{
+    struct method_table *table = &jvm->methods;
+    uint64_t key = (hash_u64(class) ^ string_pool_intern(&table->names, class_name)) >> 1;
+    union map_value *known = map_put(&table->modules, key);
+    if (!known->pointer) {
+        SCOPED(memory) char *name = read_module(jvm, class);
+        known->pointer = (void *)string_pool_keep(&table->names, name ?: "");
+    }
+    return known->pointer;
+}
+
+// As it would be under the root of the sources: "com/example/Cache.java".
+static const char *file_of(struct jvm *jvm, uint64_t class, uint64_t constants,
+                           const char *class_name)
+{
+    const struct vm_layout *at = &jvm->at;
+    uint64_t index = jvm_number(
+        jvm, at->class_source ? class + at->class_source : constants + at->constants_source, 2);
+    struct java_symbol file;
+    if (!index || !java_constant_read(jvm, constants, index, &file))
+        return NULL;
+    const char *slash = strrchr(class_name, '/');
+    SCOPED(memory)
+    char *path =
+        string_format("%.*s%s", slash ? (int)(slash + 1 - class_name) : 0, class_name, file.text);
+    return string_pool_keep(&jvm->methods.names, path);
+}
+
+// NULL if the parts are not those of a method.
+static const char *function_of(struct jvm *jvm, struct cursor body, const char *class_name)
+{
+    uint64_t constants = vm_field(body, jvm->at.body_constants, 8);
+    struct java_symbol name;
+    struct java_symbol signature;
+    if (!java_constant_read(jvm, constants, vm_field(body, jvm->at.body_name, 2), &name) ||
+        !java_constant_read(jvm, constants, vm_field(body, jvm->at.body_signature, 2), &signature))
+        return NULL;
+    SCOPED(buffer) struct buffer function = {0};
+    java_class_name_append(&function, class_name);
+    buffer_format(&function, ".%s(", name.text);
+    if (!append_parameters(&function, signature.text))
+        return NULL;
+    buffer_append_text(&function, ")");
+    return string_pool_keep(&jvm->methods.names, buffer_text(&function));
+}
+
+// They follow the bytecodes, and end with a zero.
+static void read_lines(const struct jvm *jvm, struct java_method *method, struct cursor body)
+{
+    uint64_t size = excess_u64(8 * vm_field(body, jvm->at.body_words, 4),
+                               jvm->at.body_bytes + method->code_size);
+    method->lines.count = 0;
+    if (!(vm_field(body, jvm->at.body_flags, 2) & HAS_LINES) || size > MAX_LINES_BYTES)
+        return;
+    vector_reserve(&method->lines, size);
+    if (target_read(&jvm->runtime.memory, method->code_start + method->code_size,
+                    method->lines.items, size))
+        method->lines.count = size;
+}
+
+// `known` is what was last found at the address, or NULL.
+static struct java_method *read_method(struct jvm *jvm, uint64_t address, struct java_method *known)
+{
+    const struct vm_layout *at = &jvm->at;
+    uint8_t room[HEADER_BYTES];
+    uint64_t body_address = jvm_word(jvm, address + at->method_body);
+    struct cursor body = jvm_copy(jvm, body_address, room, sizeof room);
+    uint64_t constants = vm_field(body, at->body_constants, 8);
+    uint64_t class = jvm_word(jvm, constants + at->constants_class);
+    struct java_symbol class_name;
+    const char *function = java_class_name_read(jvm, class, &class_name)
+                               ? function_of(jvm, body, class_name.text)
+                               : NULL;
+    if (!function)
+        return NULL;
+    uint64_t code_start = body_address + at->body_bytes;
+    uint32_t code_size = (uint32_t)vm_field(body, at->body_code_size, 2);
+    if (known && known->frame.function == function && known->code_start == code_start &&
+        known->code_size == code_size) {
+        history_confirm(&jvm->history, &known->presence);
+        return known;
+    }
+
+    struct java_method *method = known ?: NEW(struct java_method);
+    map_put(&jvm->methods.methods, address)->pointer = method;
+    map_cleanup(&method->tokens);
+    method->frame = (struct source_frame){
+        .kind = FRAME_JAVA,
+        .function = function,
+        .module = module_of(jvm, class, class_name.text),
+        .file = file_of(jvm, class, constants, class_name.text),
+    };
+    method->code_start = code_start;
+    method->code_size = code_size;
+    read_lines(jvm, method, body);
+    method->presence = history_first_sight(jvm, method->presence.last_ns);
+    return method;
+}
+
+struct java_method *java_method_find(struct jvm *jvm, uint64_t address)
+{
+    if (!address || address % 8)
+        return NULL;
+    struct java_method *known = map_pointer(&jvm->methods.methods, address);
+    return known && history_still_there(&jvm->history, &known->presence)
+               ? known
+               : read_method(jvm, address, known);
+}
+
+static uint32_t read_signed(struct cursor *in, unsigned version)
+{
+    uint32_t zigzag = vm_compressed(in, version);
+    return zigzag >> 1 ^ (0 - (zigzag & 1));
+}
+
+// Each entry is a step from the one before, in bytecodes and in lines, and may go backwards.
+static uint32_t line_at(const struct jvm *jvm, const struct java_method *method, uint32_t wanted)
+{
+    struct cursor in = cursor_over(method->lines.items, method->lines.count);
+    uint32_t index = 0;
+    uint32_t line = 0;
+    uint32_t best_index = 0;
+    uint32_t best_line = 0;
+    for (uint8_t step; wanted < method->code_size && (step = cursor_u8(&in));) {
+        index += step == LONG_LINE_STEP ? read_signed(&in, jvm->version) : step >> 3U;
+        line += step == LONG_LINE_STEP ? read_signed(&in, jvm->version) : step & 7U;
+        if (index == wanted)
+            return line;
+        if (index < wanted && index >= best_index) {
+            best_index = index;
+            best_line = line;
+        }
+    }
+    return best_line;
+}
+
+frame_token java_method_token(struct jvm *jvm, struct java_method *method, uint32_t bytecode_index,
+                              frame_token inlined_in)
+{
+    union map_value *known = inlined_in ? NULL : map_put(&method->tokens, bytecode_index);
+    if (known && known->number)
+        return known->number;
+    struct source_frame frame = method->frame;
+    frame.line = line_at(jvm, method, bytecode_index);
+    frame_token token = token_table_add(jvm->runtime.tokens, inlined_in, &frame);
+    if (known)
+        known->number = token;
+    return token;
+}

@@ -1,0 +1,232 @@
+#include "runtimes/java/waits.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+
+// The bits of a thread's status, as the JVM Tool Interface specifies them.
+enum {
+    WAITS_WITHOUT_TIMEOUT = 0x10,
+    SLEEPS = 0x40,
+    IS_PARKED = 0x200,
+    ENTERS_MONITOR = 0x400,
+};
+
+enum {
+    ANONYMOUS_OWNER = 1, // the owner took the lock before there was a monitor
+    MAX_LISTED_LOCKS = 8,
+    MAX_NOTED_THREADS = 1 << 16,
+};
+
+#define CONCURRENT "java/util/concurrent/"
+
+void java_note_blocked_stack(struct jvm *jvm, const struct walk_trace *trace)
+{
+    // Under the JVM's function that starts its threads, the C library has two or three.
+    bool is_of_library = false;
+    for (size_t i = excess_u64(trace->count, 4); i < trace->count; i++)
+        is_of_library |= jvm_library_has(jvm, trace->addresses[i]);
+    if (jvm->threads.of_library.count > MAX_NOTED_THREADS)
+        map_cleanup(&jvm->threads.of_library);
+    map_put(&jvm->threads.of_library, (uint32_t)jvm->runtime.memory.tid)->number = is_of_library;
+}
+
+// The object that has a thread's status, group and task.
+static uint64_t details_of(struct jvm *jvm, uint64_t object)
+{
+    return jvm->version >= 21 ? object_at(jvm, object, THREAD_HOLDER) : object;
+}
+
+static uint64_t thread_of_object(struct jvm *jvm, uint64_t object)
+{
+    uint64_t carrier = object_at(jvm, object, VIRTUAL_CARRIER);
+    return object_number(jvm, carrier ?: object, THREAD_ADDRESS, 8);
+}
+
+static void add_holder(const struct jvm *jvm, struct runtime_wait *wait, uint64_t thread)
+{
+    uint32_t tid = java_thread_tid(jvm, thread);
+    if (tid)
+        vector_push(&wait->holders, tid);
+    wait->closed &= tid != 0;
+}
+
+// As in "lock 0x7ff0 (a java.util.concurrent.locks.ReentrantLock)".
+static void describe(struct jvm *jvm, struct runtime_wait *wait, const char *noun, uint64_t object)
+{
+    struct java_symbol name;
+    if (!java_class_name_read(jvm, object_class(jvm, object), &name))
+        return buffer_format(&wait->text, "a Java %s", noun);
+    // The library's locks do their work in an inner class.
+    if (text_starts_with(name.text, CONCURRENT) && text_ends_with(name.text, "Sync"))
+        name.text[strcspn(name.text, "$")] = 0;
+    buffer_format(&wait->text, "%s 0x%" PRIx64 " (a ", noun, object);
+    java_class_name_append(&wait->text, name.text);
+    buffer_append_text(&wait->text, ")");
+}
+
+static uint64_t object_of_monitor(struct jvm *jvm, uint64_t monitor)
+{
+    uint64_t field = monitor + jvm->at.monitor_object;
+    return jvm->version < 17 ? object_of_root(jvm, field) : object_of_handle(jvm, field);
+}
+
+static bool stack_has(const struct jvm *jvm, uint64_t thread, uint64_t address)
+{
+    return jvm_word(jvm, thread + jvm->at.thread_stack_end) - 1 - address <
+           jvm_word(jvm, thread + jvm->at.thread_stack_size);
+}
+
+// From Java 21 on, a thread may list the last few objects that it has locked.
+static bool lists_lock(struct jvm *jvm, uint64_t thread, uint64_t object)
+{
+    const struct vm_layout *at = &jvm->at;
+    if (!object || !at->thread_locks)
+        return false;
+    uint64_t first = thread + at->thread_locks + at->locks_items;
+    uint64_t end = thread + jvm_number(jvm, thread + at->thread_locks + at->locks_top, 4);
+    for (size_t i = 0; i < MAX_LISTED_LOCKS && first + 8 * i < end; i++) {
+        if (object_of_root(jvm, first + 8 * i) == object)
+            return true;
+    }
+    return false;
+}
+
+// A monitor has its owner as a thread, a thread's id, an address on its stack, or not at all.
+static uint64_t find_owner(struct jvm *jvm, uint64_t monitor, uint64_t object)
+{
+    const struct vm_layout *at = &jvm->at;
+    uint64_t owner = jvm_word(jvm, monitor + at->monitor_owner);
+    uint64_t on_stack = at->monitor_stack_locker && owner == ANONYMOUS_OWNER
+                            ? jvm_word(jvm, monitor + at->monitor_stack_locker)
+                            : owner;
+    const u64_vector *threads = java_threads(jvm);
+    if (!owner || u64_vector_contains(threads, owner))
+        return owner;
+    VECTOR_EACH(thread, threads) {
+        if (owner != ANONYMOUS_OWNER && at->thread_owner_id
+                ? jvm_word(jvm, *thread + at->thread_owner_id) == owner
+                : stack_has(jvm, *thread, on_stack) ||
+                      (owner == ANONYMOUS_OWNER && lists_lock(jvm, *thread, object)))
+            return *thread;
+    }
+    return 0;
+}
+
+static void explain_entering(struct jvm *jvm, struct runtime_wait *wait, uint64_t monitor)
+{
+    uint64_t object = object_of_monitor(jvm, monitor);
+    wait->kind = WAIT_LOCK;
+    wait->closed = true;
+    describe(jvm, wait, "monitor", object);
+    add_holder(jvm, wait, find_owner(jvm, monitor, object));
+}
+
+// Thread.join() waits on the thread's own object.
+static void explain_awaiting(struct jvm *jvm, struct runtime_wait *wait, uint64_t monitor)
+{
+    uint64_t object = object_of_monitor(jvm, monitor);
+    uint64_t joined = object_number(jvm, object, THREAD_ADDRESS, 8);
+    if (joined && joined != java_thread_current(jvm)) {
+        wait->kind = WAIT_JOIN;
+        SCOPED(memory) char *name = object_text(jvm, object_at(jvm, object, THREAD_NAME));
+        buffer_format(&wait->text, "thread \"%s\" to end", name ?: "?");
+        return add_holder(jvm, wait, joined);
+    }
+    wait->kind = WAIT_WAKE_UP;
+    buffer_append_text(&wait->text, "a notify() on ");
+    describe(jvm, wait, "object", object);
+}
+
+static void explain_parked(struct jvm *jvm, struct runtime_wait *wait, uint64_t blocker)
+{
+    uint64_t owner = object_at(jvm, blocker, SYNCHRONIZER_OWNER);
+    bool is_lock = owner || object_is(jvm, blocker,
+                                      CONCURRENT "locks/ReentrantLock$Sync," CONCURRENT
+                                                 "locks/ReentrantReadWriteLock$Sync," CONCURRENT
+                                                 "locks/StampedLock");
+    wait->kind = is_lock ? WAIT_LOCK : WAIT_WAKE_UP;
+    if (!blocker)
+        return buffer_append_text(&wait->text, "an unpark()");
+    buffer_append_text(&wait->text, is_lock ? "" : "a wake-up from ");
+    describe(jvm, wait, is_lock ? "lock" : "object", blocker);
+    if (is_lock)
+        add_holder(jvm, wait, thread_of_object(jvm, owner));
+}
+
+static bool is_jvms_own(struct jvm *jvm, uint64_t thread)
+{
+    jvm->objects.wants_current = false;
+    uint64_t object = java_thread_object(jvm, thread);
+    uint64_t group = object_at(jvm, details_of(jvm, object), THREAD_GROUP);
+    SCOPED(memory) char *group_name = object_text(jvm, object_at(jvm, group, GROUP_NAME));
+    SCOPED(memory) char *name = object_text(jvm, object_at(jvm, object, THREAD_NAME));
+    return (group_name && text_list_contains("system,InnocuousThreadGroup", group_name)) ||
+           (name && text_equals(name, "DestroyJavaVM"));
+}
+
+static bool waits_for_work(struct jvm *jvm, uint64_t object, uint64_t blocker, uint64_t awaited)
+{
+    // An executor's worker is a lock, which it holds while it runs a task.
+    uint64_t task = object_at(jvm, details_of(jvm, object), THREAD_TASK);
+    return (object_is(jvm, task, CONCURRENT "ThreadPoolExecutor$Worker") &&
+            !object_number(jvm, task, SYNCHRONIZER_STATE, 4)) ||
+           object_is(jvm, blocker, CONCURRENT "ForkJoinPool") ||
+           object_is(jvm, object, CONCURRENT "DelayScheduler") ||
+           object_is(jvm, awaited, "java/util/TaskQueue");
+}
+
+static bool explain_as_own(struct runtime_wait *wait)
+{
+    wait->kind = WAIT_WAKE_UP;
+    wait->is_idle = true;
+    buffer_append_text(&wait->text, "work from the JVM");
+    return true;
+}
+
+static bool explain(struct jvm *jvm, struct runtime_wait *wait)
+{
+    const struct vm_layout *at = &jvm->at;
+    uint64_t thread = java_thread_current(jvm);
+    if (!thread) {
+        const union map_value *of_library =
+            map_find(&jvm->threads.of_library, (uint32_t)jvm->runtime.memory.tid);
+        return of_library && of_library->number && explain_as_own(wait);
+    }
+    uint64_t object = java_thread_object(jvm, thread);
+    uint64_t status = object_number(jvm, details_of(jvm, object), THREAD_STATUS, 4);
+    uint64_t entering = jvm_word(jvm, thread + at->thread_entering);
+    uint64_t awaiting = jvm_word(jvm, thread + at->thread_awaiting);
+    // A thread that has been notified has to enter the monitor again.
+    if (entering || (awaiting && status & ENTERS_MONITOR)) {
+        explain_entering(jvm, wait, entering ?: awaiting);
+        return true;
+    }
+
+    uint64_t mounted = at->thread_mounted ? object_of_handle(jvm, thread + at->thread_mounted) : 0;
+    uint64_t blocker = status & IS_PARKED ? object_at(jvm, mounted ?: object, THREAD_BLOCKER) : 0;
+    wait->closed = status & WAITS_WITHOUT_TIMEOUT;
+    if (awaiting) {
+        explain_awaiting(jvm, wait, awaiting);
+    } else if (status & IS_PARKED) {
+        explain_parked(jvm, wait, blocker);
+    } else if (status & SLEEPS) {
+        wait->kind = WAIT_SLEEP;
+        buffer_append_text(&wait->text, "a timer");
+    } else {
+        wait->closed = false;
+        return is_jvms_own(jvm, thread) && explain_as_own(wait);
+    }
+    uint64_t awaited = awaiting ? object_of_monitor(jvm, awaiting) : 0;
+    wait->is_idle = wait->kind != WAIT_LOCK && wait->kind != WAIT_JOIN &&
+                    (waits_for_work(jvm, object, blocker, awaited) || is_jvms_own(jvm, thread));
+    return true;
+}
+
+bool java_explain_wait(struct jvm *jvm, struct runtime_wait *wait)
+{
+    jvm->objects.wants_current = true;
+    bool is_explained = explain(jvm, wait);
+    jvm->objects.wants_current = false;
+    return is_explained;
+}
