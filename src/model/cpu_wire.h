@@ -10,6 +10,7 @@
 enum cpu_setting {
     CPU_SETTING_PERIOD_NS, // of a thread's time in user mode; never less than a tick
     CPU_SETTING_TICK_NS,
+    CPU_SETTING_FOLLOWS_FRAMES, // 1 to ask for CPU_CHAIN
 };
 
 // A sample is a CPU_REGISTERS, any number of CPU_STACK, and a CPU_SAMPLED.
@@ -18,11 +19,13 @@ enum cpu_tag {
     CPU_STACK,     // the next words of the stack, upwards from the stack pointer
     CPU_SAMPLED,   // the value is the process's own pid; the thread's CPU clock, cpu_unload_count()
     CPU_UNSAMPLED, // the value is a cpu_obstacle, which keeps some thread from being sampled
+    CPU_CHAIN,     // may come before CPU_SAMPLED: the return addresses that frame pointers lead to
 };
 
 enum {
     CPU_STACK_PART_WORDS = 2048,
     CPU_STACK_PARTS = 4,
+    CPU_CHAIN_WORDS = 128,
 };
 #define CPU_STACK_COPY_BYTES (sizeof(uint64_t) * CPU_STACK_PART_WORDS * CPU_STACK_PARTS)
 

@@ -14,6 +14,8 @@
 #define CPU_METHOD_NONE "none"
 // What would have given perf events.
 #define INFO_CPU_REMEDY "cpu.remedy"
+// 1 if stops that came at a system call were left out.
+#define INFO_CPU_STOPS_IN_USER_CODE "cpu.stops_in_user_code"
 // The CPU time that timers watched, and the part of it that ran in step with the scheduler's tick.
 #define INFO_CPU_TIMED_NS "cpu.timed_ns"
 #define INFO_CPU_ALIASED_NS "cpu.aliased_ns"

@@ -109,6 +109,21 @@ static bool write_stack(const struct sampled_thread *thread, uint64_t sp)
     return true;
 }
 
+// Go runs some of a goroutine's calls on another stack. Only frame pointers lead back from there.
+static void write_chain(const struct sampled_thread *thread, uint64_t frame_pointer)
+{
+    struct wire_record *record = ring_reserve(CPU_CHAIN_WORDS);
+    if (!record)
+        return;
+    size_t count = 0;
+    uint64_t frame[2] = {frame_pointer};
+    while (count < CPU_CHAIN_WORDS && frame[0] && frame[0] % sizeof *frame == 0 &&
+           copy_words(thread, frame, frame[0], sizeof frame) == COUNT_OF(frame))
+        record->words[count++] = frame[1];
+    record->stamp = link_stamp();
+    ring_commit(record, CPU_CHAIN, count, 0);
+}
+
 static void write_sample(const struct sampled_thread *thread, const ucontext_t *context)
 {
     struct wire_record *record = ring_reserve(REGISTER_COUNT);
@@ -116,8 +131,11 @@ static void write_sample(const struct sampled_thread *thread, const ucontext_t *
         return;
     signal_read_registers(context, record->words);
     uint64_t sp = record->words[REGISTER_SP];
+    uint64_t frame_pointer = record->words[REGISTER_FP];
     record->stamp = link_stamp();
     ring_commit(record, CPU_REGISTERS, REGISTER_COUNT, 0);
+    if (link_control->settings[CPU_SETTING_FOLLOWS_FRAMES])
+        write_chain(thread, frame_pointer);
     if (!write_stack(thread, sp) || !(record = ring_reserve(2)))
         return;
     struct timespec clock = {0};

@@ -103,7 +103,7 @@ void assess_sampling_method(const struct analysis_context *context)
                      "Running threads were not sampled, since there were no perf events. To sample "
                      "them, %s; or let sonde launch the program.",
                      perf_remedy(info));
-    if (has_method(info, CPU_METHOD_STOPS))
+    if (has_method(info, CPU_METHOD_STOPS) && !info_number(info, INFO_CPU_STOPS_IN_USER_CODE, 0))
         quality_warn(
             context->quality,
             "Shares cannot be trusted: these samples are ptrace stops, which favour system "

@@ -46,6 +46,11 @@ void expected_arrive(struct hub *hub, uint32_t inner_pid)
         expectation_of(hub, inner_pid)->is_open = false;
 }
 
+void hub_excuse(struct hub *hub, uint32_t pid)
+{
+    expected_arrive(hub, (uint32_t)proc_inner_pid((pid_t)pid));
+}
+
 void expected_review(struct hub *hub, bool is_last)
 {
     struct map kept = {0};

@@ -99,6 +99,8 @@ void hub_settle(struct hub *hub);
 void hub_checkpoint(struct hub *hub);
 // Switches every agent off, and delivers what is left.
 void hub_stop(struct hub *hub);
+// The process is watched in another way, so the user is not told that it lacks the agent.
+void hub_excuse(struct hub *hub, uint32_t pid);
 
 // The hub's stream, which the client writes its events to as well.
 uint32_t hub_stream(const struct hub *hub);

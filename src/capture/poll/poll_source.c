@@ -1,5 +1,6 @@
 // The source that finds its threads in /proc. It serves diagnoses, and recordings for which there
-// are no perf events. A launched command is then sampled by timers inside it.
+// are no perf events. A launched command is then sampled by timers inside it, or if it is
+// pure Go, by stops.
 #include <unistd.h>
 
 #include "base/child.h"
@@ -33,6 +34,9 @@ struct poll_source {
     struct timer_feed timers; // if it has a hub, the tracker and the stream are that hub's
     struct thread_sampler *samplers[3]; // the best first, and NULL after the last
     struct watcher *watcher;            // NULL if timers give all that is wanted
+    struct stoppable stoppable;         // in use if `timers` points to it
+    bool command_is_go;                 // and stoppable
+    bool has_seen_go;
     uint64_t discover_ns;
     uint64_t read_clocks_ns;
 };
@@ -61,6 +65,24 @@ static void list_processes(const struct poll_source *poll, u64_vector *pids)
     bystanders_add_others(poll->settings->bystanders, pids);
 }
 
+static bool is_stoppable(struct poll_source *poll, pid_t pid)
+{
+    return poll->timers.stoppable && stoppable_process(&poll->stoppable, pid);
+}
+
+static void notice_go(struct poll_source *poll)
+{
+    if (poll->has_seen_go)
+        return;
+    poll->has_seen_go = true;
+    info_set_number(&poll->output.journal->facts, INFO_CPU_STOPS_IN_USER_CODE,
+                    !poll->settings->allows_stops);
+    journal_note(poll->output.journal,
+                 "Go programs are sampled by brief ptrace stops, since %s and no timer can run in "
+                 "them.",
+                 poll->no_perf.cause);
+}
+
 static void discover(struct poll_source *poll)
 {
     uint64_t start_ns = clock_now_ns();
@@ -72,6 +94,10 @@ static void discover(struct poll_source *poll)
         SCOPED(vector) u64_vector tids = {0};
         if ((pid_t)*pid != getpid())
             proc_list_threads((pid_t)*pid, &tids);
+        if (tids.count > 1 && is_stoppable(poll, (pid_t)*pid)) {
+            notice_go(poll);
+            hub_excuse(poll->timers.hub, (uint32_t)*pid);
+        }
         VECTOR_EACH(tid, &tids) {
             struct proc_stat stat;
             if (!proc_read_stat((pid_t)*pid, (pid_t)*tid, &stat) || stat.state == 'Z' ||
@@ -102,6 +128,46 @@ static void count_samples(struct poll_source *poll)
         poll->timers.sample_count + (poll->samplers[0] ? poll->samplers[0]->sample_count : 0);
 }
 
+// Go's threads get no timers even where the agent is loaded. A Go process with one thread is a
+// child on its way to another program.
+static bool is_left_alone(void *context, const struct task *task)
+{
+    struct poll_source *poll = context;
+    if (poll->has_seen_go && task->process->task_count > 1 &&
+        is_stoppable(poll, (pid_t)task->process->pid))
+        return false;
+    return timer_feed_covers(&poll->timers, task->process->pid) ||
+           (poll->timers.stoppable && !poll->settings->allows_stops);
+}
+
+static void start_watcher(struct poll_source *poll)
+{
+    struct sample_output output = poll->output;
+    bool waits = poll->settings->wall || poll->source.records_waits;
+    bool has_timers = poll->timers.hub != NULL;
+    if (has_timers && !waits && !poll->settings->allows_stops && !poll->has_seen_go)
+        return;
+    if (has_timers)
+        output.stream = writer_add_stream(output.writer);
+    tracker_poll_mappings(output.tracker);
+    struct thread_sampler **next = poll->samplers;
+    if (!poll->access.user)
+        *next++ = perf_sampler_create(output, poll->look_period_ns, !poll->access.kernel);
+    if (poll->settings->allows_stops || poll->timers.stoppable)
+        *next = stop_sampler_create(output, poll->look_period_ns, !poll->settings->allows_stops);
+    struct watcher_settings settings = {
+        .period_ns = poll->look_period_ns,
+        .sampler = poll->samplers[0],
+        .cpu_time = !has_timers,
+        .waits = waits,
+        .totals = waits,
+        .is_sampled = is_left_alone,
+        .context = poll,
+    };
+    poll->watcher =
+        watcher_create(settings, output.tracker, output.writer, output.stream, output.journal);
+}
+
 static struct error *poll_drain(struct source *source)
 {
     struct poll_source *poll = (struct poll_source *)source;
@@ -109,6 +175,8 @@ static struct error *poll_drain(struct source *source)
         hub_drain(poll->timers.hub);
     if (clock_now_ns() >= poll->discover_ns)
         discover(poll);
+    if (poll->has_seen_go && !poll->watcher)
+        start_watcher(poll);
     if (poll->timers.hub && stream_time_ns(poll) >= poll->read_clocks_ns &&
         cpu_poller_is_due(poll->timers.poller, stream_time_ns(poll))) {
         timer_feed_read_clocks(&poll->timers);
@@ -121,40 +189,6 @@ static struct error *poll_drain(struct source *source)
             min_u64(poll->timers.hub ? source->due_ns : UINT64_MAX, watcher_next_ns(poll->watcher));
     count_samples(poll);
     return NULL;
-}
-
-static bool is_timed(void *context, const struct task *task)
-{
-    const struct poll_source *poll = context;
-    return timer_feed_covers(&poll->timers, task->process->pid);
-}
-
-static void start_watcher(struct poll_source *poll)
-{
-    struct sample_output output = poll->output;
-    bool waits = poll->settings->wall || poll->source.records_waits;
-    bool has_timers = poll->timers.hub != NULL;
-    if (has_timers && !waits && !poll->settings->allows_stops)
-        return;
-    if (has_timers)
-        output.stream = writer_add_stream(output.writer);
-    tracker_poll_mappings(output.tracker);
-    struct thread_sampler **next = poll->samplers;
-    if (!poll->access.user)
-        *next++ = perf_sampler_create(output, poll->look_period_ns, !poll->access.kernel);
-    if (poll->settings->allows_stops)
-        *next = stop_sampler_create(output, poll->look_period_ns);
-    struct watcher_settings settings = {
-        .period_ns = poll->look_period_ns,
-        .sampler = poll->samplers[0],
-        .cpu_time = !has_timers,
-        .waits = waits,
-        .totals = waits,
-        .is_sampled = is_timed,
-        .context = poll,
-    };
-    poll->watcher =
-        watcher_create(settings, output.tracker, output.writer, output.stream, output.journal);
 }
 
 static struct error *poll_start(struct source *source, struct writer *writer, struct namer *namer)
@@ -268,6 +302,7 @@ static void poll_destroy(struct source *source)
 {
     struct poll_source *poll = (struct poll_source *)source;
     poll_release(poll);
+    stoppable_cleanup(&poll->stoppable);
     refusal_cleanup(&poll->no_perf);
     free(poll);
 }
@@ -275,12 +310,13 @@ static void poll_destroy(struct source *source)
 static void describe(const struct poll_source *poll)
 {
     struct info *facts = &poll->output.journal->facts;
-    uint64_t period_ns = poll->timers.hub ? poll->timers.period_ns : poll->look_period_ns;
+    bool has_timers = poll->timers.hub && !poll->command_is_go;
+    uint64_t period_ns = has_timers ? poll->timers.period_ns : poll->look_period_ns;
     if (poll->access.user)
         info_set(facts, INFO_CPU_METHOD,
-                 poll->timers.hub               ? CPU_METHOD_TIMER
-                 : poll->settings->allows_stops ? CPU_METHOD_STOPS
-                                                : CPU_METHOD_NONE);
+                 has_timers                                            ? CPU_METHOD_TIMER
+                 : poll->settings->allows_stops || poll->command_is_go ? CPU_METHOD_STOPS
+                                                                       : CPU_METHOD_NONE);
     if (poll->no_perf.remedy)
         info_set(facts, INFO_CPU_REMEDY, poll->no_perf.remedy);
     info_set(facts, "cpu.events", "cpu-clock");
@@ -290,14 +326,16 @@ static void describe(const struct poll_source *poll)
     info_set_number(facts, "cpu.stack_copy_bytes", KIB(64));
 }
 
-static void explain_fallback(const struct poll_source *poll)
+static void explain_fallback(struct poll_source *poll)
 {
     struct journal *journal = poll->output.journal;
     VECTOR_EACH(event, &poll->settings->events) {
         if (!sampled_event_is_clock(*event))
             journal_note(journal, "Without perf events, %s cannot be sampled.", *event);
     }
-    if (poll->source.records_waits)
+    if (poll->command_is_go)
+        notice_go(poll);
+    else if (poll->source.records_waits)
         journal_note(journal,
                      "%s states, CPU time and blocked stacks only, since %s. For running "
                      "stacks, %s; or add --allow-stops, which can cut a read or write short.",
@@ -348,6 +386,15 @@ static bool open_timers(struct poll_source *poll)
     return !error && !is_static;
 }
 
+static void allow_stops_of_go(struct poll_source *poll)
+{
+    if (!poll->timers.hub || !poll->access.user || poll->settings->inspect)
+        return;
+    poll->timers.stoppable = &poll->stoppable;
+    SCOPED(memory) char *path = program_find(poll->settings->command[0]);
+    poll->command_is_go = path && stoppable_program(&poll->stoppable, path, getpid());
+}
+
 static struct error *poll_open(const struct capture_settings *settings, struct journal *journal,
                                struct source **result)
 {
@@ -376,7 +423,9 @@ static struct error *poll_open(const struct capture_settings *settings, struct j
     if (poll->access.user)
         poll->no_perf = perf_refusal(NEED_USER, poll->access.user);
     bool has_timers = settings->scope == SCOPE_LAUNCHED && open_timers(poll);
-    poll->source.records_waits = poll->access.user && !settings->allows_stops && !has_timers;
+    allow_stops_of_go(poll);
+    poll->source.records_waits =
+        poll->access.user && !settings->allows_stops && !has_timers && !poll->command_is_go;
     describe(poll);
     if (!settings->inspect)
         explain_fallback(poll);

@@ -1,5 +1,6 @@
 // Samples a running thread by stopping it for a moment.
 #include <errno.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/proc.h"
@@ -17,6 +18,7 @@ struct stopped_before {
     uint32_t generation;
     uint64_t cpu_ns;     // its clock when it was last asked to stop
     uint64_t sampled_ns; // and at its last sample
+    uint64_t user_ns;    // how much of its time in user mode is accounted for
     struct stop_guard guard;
     bool is_refused;
 };
@@ -25,6 +27,7 @@ struct stop_sampler {
     struct thread_sampler sampler;
     struct sample_output output;
     uint64_t period_ns;
+    bool only_user_code;
     struct stopper stopper;
     struct map threads; // by tid
 };
@@ -74,6 +77,22 @@ static bool is_holding(const struct thread_sampler *sampler, uint32_t tid)
     return tid ? stopper_is_pending(stopper, tid) : stopper->pending.count > 0;
 }
 
+// Leaves out of a sample's weight what was spent in the kernel. /proc rounds the time down.
+static uint64_t user_part(struct stopped_before *thread, const struct task *task,
+                          uint64_t weight_ns)
+{
+    struct proc_stat stat;
+    if (!proc_read_stat((pid_t)task->process->pid, (pid_t)task->tid, &stat))
+        return weight_ns;
+    uint64_t unit_ns = SECONDS(1) / (uint64_t)sysconf(_SC_CLK_TCK);
+    uint64_t least_ns = stat.user_ticks * unit_ns;
+    // What went unsampled long ago is not made up for.
+    thread->user_ns = max_u64(thread->user_ns, excess_u64(least_ns, weight_ns + unit_ns));
+    weight_ns = min_u64(weight_ns, excess_u64(least_ns + unit_ns, thread->user_ns));
+    thread->user_ns += weight_ns;
+    return weight_ns;
+}
+
 static void take_sample(struct stop_sampler *own, const struct stopped_thread *stopped,
                         uint64_t time_ns, uint64_t round_ns)
 {
@@ -87,11 +106,14 @@ static void take_sample(struct stop_sampler *own, const struct stopped_thread *s
                      "A stop may have made a call by %s return early, as a signal would; it is now "
                      "sampled only while it computes.",
                      task->comm);
-    if (stopped->was_waiting)
+    if (stopped->was_waiting || (own->only_user_code && stopped->was_in_call))
         return;
     uint64_t weight_ns = min_u64(excess_u64(thread->cpu_ns, thread->sampled_ns),
                                  MAX_SAMPLE_ROUNDS * max_u64(round_ns, MILLISECONDS(4)));
     thread->sampled_ns = thread->cpu_ns;
+    weight_ns = own->only_user_code ? user_part(thread, task, weight_ns) : weight_ns;
+    if (own->only_user_code && !weight_ns)
+        return;
     sample_output_emit(&own->output, task,
                        tracker_stack(own->output.tracker, task, &stopped->capture), weight_ns,
                        time_ns);
@@ -145,10 +167,13 @@ static void destroy(struct thread_sampler *sampler)
     free(own);
 }
 
-struct thread_sampler *stop_sampler_create(struct sample_output output, uint64_t period_ns)
+struct thread_sampler *stop_sampler_create(struct sample_output output, uint64_t period_ns,
+                                           bool only_user_code)
 {
     struct stop_sampler *own = NEW(struct stop_sampler);
-    *own = (struct stop_sampler){
-        {0, request, release, is_holding, emit, stack_now, destroy}, output, period_ns};
+    *own = (struct stop_sampler){{0, request, release, is_holding, emit, stack_now, destroy},
+                                 output,
+                                 period_ns,
+                                 only_user_code};
     return &own->sampler;
 }

@@ -11,6 +11,11 @@
 #define COPY_BYTES KIB(64)
 #define SPIN_NS MICROSECONDS(100)
 #define LONGEST_NAP_NS MICROSECONDS(250)
+enum {
+    MAX_CHAIN_FRAMES = 256,
+    CHAIN_WINDOW_BYTES = 8192,
+    MAX_CHAIN_WINDOWS = 8,
+};
 
 bool stopper_is_pending(const struct stopper *stopper, uint32_t tid)
 {
@@ -93,6 +98,27 @@ static bool has_ended(const struct stopped_thread *thread)
     return true;
 }
 
+// As the kernel does for a sample. Frames that are not in the copy are read a window at a time.
+static size_t follow_frame_pointers(const struct stopped_thread *thread, uint64_t *returns)
+{
+    uint8_t bytes[CHAIN_WINDOW_BYTES];
+    struct stack_memory window = thread->capture.memory;
+    uint64_t record = thread->capture.registers.values[REGISTER_FP];
+    size_t count = 0;
+    for (size_t windows = 0; record && count < MAX_CHAIN_FRAMES;) {
+        if (stack_read(&window, record + sizeof record, &returns[count]) &&
+            stack_read(&window, record, &record)) {
+            count++;
+            continue;
+        }
+        if (windows++ == MAX_CHAIN_WINDOWS || window.address == record)
+            break;
+        window = (struct stack_memory){
+            bytes, record, proc_read_memory((pid_t)thread->tid, record, bytes, sizeof bytes)};
+    }
+    return count;
+}
+
 // Returns whether the thread is no longer pending.
 static bool try_collect(struct stopper *stopper, struct stopped_thread thread, bool look_for_end)
 {
@@ -101,9 +127,12 @@ static bool try_collect(struct stopper *stopper, struct stopped_thread thread, b
         return look_for_end && has_ended(&thread);
     if (stopped_thread_read(&thread)) {
         uint64_t sp = thread.capture.registers.values[REGISTER_SP];
-        thread.copy = memory_resize(NULL, COPY_BYTES, 1);
+        thread.copy = memory_resize(NULL, COPY_BYTES + MAX_CHAIN_FRAMES * sizeof(uint64_t), 1);
         thread.capture.memory = (struct stack_memory){
             thread.copy, sp, proc_read_memory((pid_t)thread.tid, sp, thread.copy, COPY_BYTES)};
+        uint64_t *returns = (uint64_t *)(thread.copy + COPY_BYTES);
+        thread.capture.chain =
+            (struct frame_chain){returns, follow_frame_pointers(&thread, returns)};
         thread.capture.time_ns = clock_now_ns();
         thread.capture.has_user = true;
         vector_push(&stopper->done, thread);

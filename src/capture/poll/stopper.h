@@ -11,10 +11,11 @@
 struct stopped_thread {
     uint32_t pid;
     uint32_t tid;
+    bool was_in_call;
     bool was_waiting;   // the stop found it in a wait, which was restarted
     bool was_shortened; // the stop may have made a call return early
     struct stack_capture capture;
-    uint8_t *copy;
+    uint8_t *copy; // what `capture` points into
 };
 
 // All zeros is ready.

@@ -100,6 +100,7 @@ bool stopped_thread_read(struct stopped_thread *thread)
     uint64_t number = r.regs[CALL_NUMBER];
     bool was_interrupted =
         after_call && result == -EINTR && !has_real_signal((pid_t)thread->tid, &r);
+    thread->was_in_call = after_call;
     thread->was_waiting = around[1] == INSTRUCTION_SVC || was_interrupted;
     uint64_t asked = number == SYS_getrandom                       ? r.regs[1]
                      : number == SYS_write || number == SYS_sendto ? r.regs[2]

@@ -50,6 +50,7 @@ bool stopped_thread_read(struct stopped_thread *thread)
         result = -RESTART_UNLESS_HANDLED;
         ptrace(PTRACE_POKEUSER, thread->tid, offsetof(struct user, regs.rax), (void *)result);
     }
+    thread->was_in_call = number >= 0;
     thread->was_waiting = number >= 0 && -result >= RESTART_FIRST && -result <= RESTART_LAST;
     uint64_t asked = number == SYS_getrandom                       ? r.rsi
                      : number == SYS_write || number == SYS_sendto ? r.rdx

@@ -40,7 +40,10 @@ struct thread_sampler {
 struct thread_sampler *perf_sampler_create(struct sample_output output, uint64_t period_ns,
                                            bool samples_kernel);
 // A stop acts as a signal does, so it can change what the thread computes: see stop_guard.h.
-struct thread_sampler *stop_sampler_create(struct sample_output output, uint64_t period_ns);
+// Stops come at system calls far too often. With `only_user_code` those are left out, and samples
+// stand for time in user mode, as timers' do.
+struct thread_sampler *stop_sampler_create(struct sample_output output, uint64_t period_ns,
+                                           bool only_user_code);
 
 // Emits a sample of the clock.
 void sample_output_emit(const struct sample_output *output, struct task *task,

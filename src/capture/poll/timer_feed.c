@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "model/cpu_wire.h"
+#include "runtimes/go/program.h"
 
 // Looking for code that a stack ends in takes at most this part of the time, after a start.
 #define SEARCH_INTERVAL_NS MILLISECONDS(4)
@@ -22,10 +23,21 @@ struct timed_thread {
     bool has_registers;
     struct registers registers;
     struct buffer stack;
+    uint64_t returns[CPU_CHAIN_WORDS];
+    size_t return_count;
     uint64_t sample_count;
     uint64_t sampled_ns; // the sum of its samples' weights
     struct tick_audit ticks;
 };
+
+static bool runs_go(uint32_t pid)
+{
+    SCOPED(memory) char *path = string_format("/proc/%u/exe", pid);
+    SCOPED(fd) int fd = file_open_regular(path);
+    elf_version(EV_CURRENT);
+    SCOPED(elf) Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ, NULL);
+    return elf_is_go(elf);
+}
 
 static struct error *join(void *context, struct agent_process *process, uint64_t time_ns)
 {
@@ -34,6 +46,7 @@ static struct error *join(void *context, struct agent_process *process, uint64_t
         return error_new("its agent is of another version of sonde");
     process->control->settings[CPU_SETTING_PERIOD_NS] = feed->period_ns;
     process->control->settings[CPU_SETTING_TICK_NS] = feed->tick_ns;
+    process->control->settings[CPU_SETTING_FOLLOWS_FRAMES] |= runs_go(process->pid);
     struct timed_process *timed = process->state = NEW(struct timed_process);
     struct tick_clocks clocks = {0};
     tick_clocks_read(process->pid, &clocks);
@@ -101,6 +114,7 @@ static struct built_stack build_stack(struct timer_feed *feed, struct agent_thre
         .has_user = true,
         .registers = timed->registers,
         .memory = {timed->stack.items, timed->registers.values[REGISTER_SP], timed->stack.count},
+        .chain = {timed->returns, timed->return_count},
     };
     struct cpu_mailbox *mailbox = thread->process->mailbox;
     const _Atomic uint32_t *unloads = cpu_unload_count(mailbox, (uint32_t)record->value);
@@ -182,10 +196,14 @@ static void take_record(void *context, struct agent_thread *thread,
     if (record->tag == CPU_REGISTERS && record->count == REGISTER_COUNT) {
         memcpy(timed->registers.values, record->words, bytes);
         timed->registers.known = ALL_REGISTERS;
-        timed->stack.count = 0;
+        timed->stack.count = timed->return_count = 0;
         timed->has_registers = true;
     } else if (record->tag == CPU_STACK && timed->stack.count + bytes <= CPU_STACK_COPY_BYTES) {
         buffer_append(&timed->stack, record->words, bytes);
+        timed->has_registers = had_registers;
+    } else if (record->tag == CPU_CHAIN && record->count <= CPU_CHAIN_WORDS) {
+        memcpy(timed->returns, record->words, bytes);
+        timed->return_count = record->count;
         timed->has_registers = had_registers;
     } else if (record->tag == CPU_SAMPLED && record->count == 2 && had_registers) {
         take_sample(feed, thread, record);
@@ -197,6 +215,8 @@ static void take_record(void *context, struct agent_thread *thread,
 static void miss(void *context, uint32_t pid)
 {
     struct timer_feed *feed = context;
+    if (feed->stoppable && stoppable_process(feed->stoppable, (pid_t)pid))
+        return;
     SCOPED(memory) char *comm = file_text("/proc/%u/comm", pid);
     journal_note(
         feed->output.journal,

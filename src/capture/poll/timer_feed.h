@@ -6,6 +6,7 @@
 #include "capture/agents/hub.h"
 #include "capture/cpu/cpu_audit.h"
 #include "capture/cpu/cpu_poller.h"
+#include "capture/poll/stoppable.h"
 #include "capture/poll/thread_sampler.h"
 #include "capture/poll/tick_audit.h"
 
@@ -17,6 +18,7 @@ struct timer_feed {
     uint64_t period_ns; // at least a tick
     struct hub *hub;
 
+    struct stoppable *stoppable; // if not NULL, such processes are sampled without timers
     struct sample_output output;
     struct cpu_poller *poller;
     struct cpu_audit audit;
