@@ -318,6 +318,33 @@ static void ask_for_name(struct tracker *tracker, struct task *task, uint64_t ti
     task->rename_ns = time_ns + (name ? SECONDS(1) : MILLISECONDS(100));
 }
 
+void tracker_name_thread(struct tracker *tracker, struct task *task, uint64_t time_ns)
+{
+    tracker_refresh(tracker, task, time_ns);
+    task->rename_ns = 0;
+    ask_for_name(tracker, task, time_ns);
+}
+
+stack_id tracker_intern_walk(struct tracker *tracker, const struct task *task,
+                             const struct given_walk *walk)
+{
+    struct code_source *code = live_code_source(tracker->code);
+    struct catalog *catalog = writer_catalog(tracker->writer);
+    stack_id stack = 0;
+    bool depends_on_time;
+    if (walk->ending == STACK_CUT_DEPTH || walk->ending == STACK_CUT_NO_RULE)
+        stack = catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT));
+    for (size_t i = min_u64(walk->count, MAX_STACK_FRAMES); i-- > 0;) {
+        uint64_t word = walk->addresses[i];
+        stack = word_is_token(word)
+                    ? token_table_extend_stack(&code->runtimes->tokens, catalog, stack, word)
+                    : catalog_intern_stack(
+                          catalog, stack,
+                          code->user_frame(code, task, word, clock_now_ns(), &depends_on_time));
+    }
+    return stack;
+}
+
 static void take_runtime_notes(struct tracker *tracker)
 {
     string_list *notes = &live_code_source(tracker->code)->runtimes->notes;

@@ -4,7 +4,7 @@ DEFINE_SCHEMA(EVENT_LOSS, loss, {"span_ns", FIELD_UNSIGNED}, {"count", FIELD_UNS
               {"what", FIELD_STRING});
 DEFINE_SCHEMA(EVENT_SAMPLE, sample, {"stack", FIELD_STACK}, {"ending", FIELD_UNSIGNED},
               {"cpu", FIELD_UNSIGNED}, {"event", FIELD_STRING}, {"weight", FIELD_UNSIGNED},
-              {"merged", FIELD_UNSIGNED});
+              {"merged", FIELD_UNSIGNED}, {"holds", FIELD_STRING});
 DEFINE_SCHEMA(EVENT_CYCLE_COST, cycle_cost, {"stack", FIELD_STACK}, {"event", FIELD_STRING},
               {"weight", FIELD_UNSIGNED});
 DEFINE_SCHEMA(EVENT_CPU_TIME, cpu_time, {"span_ns", FIELD_UNSIGNED}, {"cpu_ns", FIELD_UNSIGNED},
@@ -21,10 +21,15 @@ DEFINE_SCHEMA(EVENT_THREAD_TIME, thread_time, {"span_ns", FIELD_UNSIGNED},
 DEFINE_SCHEMA(EVENT_THREAD_STATE, thread_state, {"span_ns", FIELD_UNSIGNED},
               {"state", FIELD_UNSIGNED}, {"cpu", FIELD_UNSIGNED});
 DEFINE_SCHEMA(EVENT_WAIT, wait, {"span_ns", FIELD_UNSIGNED}, {"stack", FIELD_STACK},
-              {"ending", FIELD_UNSIGNED}, {"seen_ago_ns", FIELD_UNSIGNED});
+              {"ending", FIELD_UNSIGNED}, {"seen_ago_ns", FIELD_UNSIGNED}, {"lock", FIELD_STRING},
+              {"holds", FIELD_STRING});
 DEFINE_SCHEMA(EVENT_THREAD_STATUS, thread_status, {"stack", FIELD_STACK},
               {"ending", FIELD_UNSIGNED}, {"kind", FIELD_UNSIGNED}, {"waits_on", FIELD_STRING},
-              {"closed", FIELD_UNSIGNED});
+              {"closed", FIELD_UNSIGNED}, {"idle", FIELD_UNSIGNED});
 DEFINE_SCHEMA(EVENT_WAITS_FOR, waits_for, {"holder", FIELD_THREAD});
+DEFINE_SCHEMA(EVENT_TASK_STATUS, task_status, {"noun", FIELD_STRING}, {"id", FIELD_UNSIGNED},
+              {"name", FIELD_STRING}, {"stack", FIELD_STACK}, {"ending", FIELD_UNSIGNED},
+              {"started_at", FIELD_STACK}, {"kind", FIELD_UNSIGNED}, {"waits_on", FIELD_STRING},
+              {"closed", FIELD_UNSIGNED}, {"idle", FIELD_UNSIGNED}, {"holder", FIELD_UNSIGNED});
 DEFINE_EMPTY_SCHEMA(EVENT_THREAD_END, thread_end);
 DEFINE_EMPTY_SCHEMA(EVENT_EXEC, exec);

@@ -16,7 +16,8 @@
     X(EVENT_THREAD_STATE, thread_state)   \
     X(EVENT_WAIT, wait)                   \
     X(EVENT_THREAD_STATUS, thread_status) \
-    X(EVENT_WAITS_FOR, waits_for)
+    X(EVENT_WAITS_FOR, waits_for)         \
+    X(EVENT_TASK_STATUS, task_status)
 
 // Events went missing in the `span_ns` before this one.
 struct loss_event {
@@ -50,6 +51,7 @@ struct sample_event {
     uint64_t event;  // string: what was counted, such as "cpu-clock"
     uint64_t weight; // how much of it this sample stands for; nanoseconds for a clock
     uint64_t merged; // if not 0, this is the sum of that many samples, as in imported totals
+    uint64_t holds;  // string: a lock that the thread is known to have held, such as "GIL"
 };
 
 #define UNKNOWN_CPU UINT32_MAX
@@ -116,6 +118,8 @@ struct wait_event {
     uint64_t ending; // enum stack_ending
     // 0 if the span is exact. If not, it is only certain that it was there this long before.
     uint64_t seen_ago_ns;
+    uint64_t lock;  // string: the lock that it waited for, where that is known
+    uint64_t holds; // as a sample's. A lock's name holds within its process
 };
 
 // These numbers are stored in recordings.
@@ -145,8 +149,25 @@ struct thread_status_event {
     // timeout, nobody outside can end it, and the thread did not run while it was inspected.
     // With no such events, a wake-up can come from any thread of its process.
     uint64_t closed;
+    uint64_t idle; // 1 if its runtime says that it has no work, or is the runtime's own
 };
 
 struct waits_for_event {
     uint64_t holder; // thread
+};
+
+// What a goroutine, a coroutine or the like was doing. The event's thread is any of its process.
+struct task_status_event {
+    uint64_t noun; // string, as in "goroutine"
+    uint64_t id;
+    uint64_t name; // string
+    uint64_t stack;
+    uint64_t ending;
+    uint64_t started_at; // a stack; 0 if it is not known
+    // As a thread's.
+    uint64_t kind;
+    uint64_t waits_on;
+    uint64_t closed;
+    uint64_t idle;
+    uint64_t holder; // the id of the one task that could end the wait, or 0
 };

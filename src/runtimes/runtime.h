@@ -48,17 +48,31 @@ struct runtime_walk {
     bool is_still; // the thread is where the walk found it, and the caller checks that it stays
     bool in_kernel;
     struct cursor reading; // see struct stack_capture
+    // A reader may set these to the name of a lock, which lasts for ever.
+    const char *awaited_lock;
+    const char *held_lock;
 };
 
-// What a blocked thread, or a task, waits for. Threads have the ids of their own PID namespace.
+// What a blocked thread, or a task, waits for.
 struct runtime_wait {
-    enum wait_kind kind;
-    struct buffer text; // completes "waits for ...", without the holder
-    u64_vector holders; // threads, any of which could end it
+    enum wait_kind kind; // for a thread, WAIT_NONE takes all but `is_idle` from the native wait
+    // Completes "waits for ...". The inspector adds a timeout, and names the thread that holds a
+    // lock or is being joined.
+    struct buffer text;
+    // Any of these could end it: for a thread, threads, by their ids in their own PID namespace;
+    // for a task, tasks.
+    u64_vector holders;
     bool holder_is_inferred;
+    bool has_timeout;
     bool closed;  // see struct thread_status_event
     bool is_idle; // it has no work, or is the runtime's own, and so is never to blame
 };
+
+static inline void runtime_wait_cleanup(struct runtime_wait *wait)
+{
+    buffer_cleanup(&wait->text);
+    vector_free(&wait->holders);
+}
 
 // A goroutine, a coroutine or the like: a stack that has no thread while it waits.
 struct runtime_task {

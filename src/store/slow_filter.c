@@ -17,8 +17,8 @@
 #define WHOLE_KINDS                                                                        \
     (BIT(EVENT_LOSS) | BIT(EVENT_THREAD_START) | BIT(EVENT_THREAD_END) | BIT(EVENT_EXEC) | \
      BIT(EVENT_MAPPING) | BIT(EVENT_THREAD_STATUS) | BIT(EVENT_WAITS_FOR) |                \
-     BIT(EVENT_PROCESS_FORK) | BIT(EVENT_PROCESS_EXEC) | BIT(EVENT_PROCESS_EXIT) |         \
-     BIT(EVENT_DESCRIPTOR) | BIT(EVENT_DISK_NAME) HEAP_EVENTS(KIND_BIT))
+     BIT(EVENT_TASK_STATUS) | BIT(EVENT_PROCESS_FORK) | BIT(EVENT_PROCESS_EXEC) |          \
+     BIT(EVENT_PROCESS_EXIT) | BIT(EVENT_DESCRIPTOR) | BIT(EVENT_DISK_NAME) HEAP_EVENTS(KIND_BIT))
 
 // Time to keep: after `begin_ns`, up to and with `end_ns`.
 struct window {

@@ -2,8 +2,6 @@
 #include <ctype.h>
 
 #include "analysis/hang/hang.h"
-#include "base/file.h"
-#include "base/text.h"
 #include "base/units.h"
 
 enum {
@@ -13,35 +11,6 @@ enum {
 };
 #define BUSY_RATIO 0.2
 #define THROTTLED_RATIO 0.1
-
-// The innermost call that is the program's own and not the system's.
-static size_t own_call(const call_sites *calls)
-{
-    for (size_t i = 0; i < calls->count; i++) {
-        const struct call_site *call = &calls->items[i];
-        if (!(call->function->roles & FUNCTION_OF_RUNTIME) && !source_is_of_runtime(call->file))
-            return i;
-    }
-    return 0;
-}
-
-static void append_place(const struct hang *hang, struct buffer *out, stack_id stack,
-                         size_t most_calls)
-{
-    SCOPED(vector) call_sites calls = {0};
-    hang_list_calls(hang, stack, &calls);
-    size_t first = own_call(&calls);
-    for (size_t i = first; i < min_u64(calls.count, first + most_calls); i++) {
-        const struct call_site *call = &calls.items[i];
-        if (!call->function->named && most_calls == 1)
-            return;
-        buffer_format(out, "%s%s", i == first ? ", in " : ", from ", call->function->label);
-        if (call->line)
-            buffer_format(out, " (%s:%u)", path_base(call->file), call->line);
-        if (text_equals(call->function->name, "main"))
-            return;
-    }
-}
 
 static void start_sentence(const struct hang *hang, struct buffer *out,
                            const struct hung_thread *thread)
@@ -59,13 +28,13 @@ static void append_sentence(const struct hang *hang, struct buffer *out,
 {
     start_sentence(hang, out, thread);
     size_t subject_end = --out->count;
-    append_place(hang, out, (stack_id)thread->status.stack, 1);
+    hang_append_place(hang, out, (stack_id)thread->status.stack, 1);
     buffer_append_text(out, out->count > subject_end ? ", " : " ");
     hang_append_activity(hang, out, thread);
     vector_push(out, '.');
 }
 
-static struct finding *add_finding(struct hang *hang, enum finding_kind kind, const char *lead)
+struct finding *hang_add_finding(struct hang *hang, enum finding_kind kind, const char *lead)
 {
     vector_push(&hang->findings, (struct finding){.kind = kind});
     struct finding *finding = &hang->findings.items[hang->findings.count - 1];
@@ -80,6 +49,31 @@ static void add_member(struct hang *hang, struct finding *finding, struct hung_t
     vector_push(&finding->members, (uint32_t)(thread - hang->threads.items));
 }
 
+static void find_lively(struct hang *hang)
+{
+    MAP_EACH(entry, &hang->processes)
+        ((struct hung_process *)entry->value.pointer)->is_lively = false;
+    VECTOR_EACH(thread, &hang->threads)
+        hang_process(hang, thread->thread.pid)->is_lively |=
+            thread->inspected && !thread->stuck && !thread->status.idle;
+    VECTOR_EACH(task, &hang->tasks)
+        hang_process(hang, task->pid)->is_lively |= !task->status.closed && !task->status.idle;
+}
+
+// Idle holders count only where there are no others.
+static bool are_holders_stuck(const struct hang *hang, const struct hung_thread *thread)
+{
+    bool has_work = false;
+    VECTOR_EACH(holder, &thread->holders)
+        has_work |= !hang->threads.items[*holder].status.idle;
+    VECTOR_EACH(index, &thread->holders) {
+        const struct hung_thread *holder = &hang->threads.items[*index];
+        if (!holder->stuck && !(has_work && holder->status.idle))
+            return false;
+    }
+    return true;
+}
+
 // A thread is stuck if its wait is closed and everyone who could end it is stuck too.
 static void find_stuck(struct hang *hang)
 {
@@ -87,14 +81,12 @@ static void find_stuck(struct hang *hang)
         thread->stuck = thread->inspected && thread->status.closed;
     for (bool changed = true; changed;) {
         changed = false;
-        SCOPED(map) struct map lively = {0}; // processes with a thread that is not stuck
-        VECTOR_EACH(thread, &hang->threads)
-            map_put(&lively, thread->thread.pid)->number |= thread->inspected && !thread->stuck;
+        find_lively(hang);
         VECTOR_EACH(thread, &hang->threads) {
-            bool stuck = thread->stuck &&
-                         (thread->holders.count || !map_put(&lively, thread->thread.pid)->number);
-            VECTOR_EACH(holder, &thread->holders)
-                stuck &= hang->threads.items[*holder].stuck;
+            bool stuck =
+                thread->stuck &&
+                (thread->holders.count ? are_holders_stuck(hang, thread)
+                                       : !hang_process(hang, thread->thread.pid)->is_lively);
             changed |= stuck != thread->stuck;
             thread->stuck = stuck;
         }
@@ -130,8 +122,9 @@ static void add_cycle(struct hang *hang, size_t member, const bool *cyclic)
         if (telling_order(&threads[at]) < telling_order(&threads[first]))
             first = at;
     }
-    struct finding *finding = add_finding(hang, has_pipe ? FINDING_PIPE_FULL : FINDING_DEADLOCK,
-                                          has_pipe ? "Deadlock through a pipe." : "Deadlock.");
+    struct finding *finding =
+        hang_add_finding(hang, has_pipe ? FINDING_PIPE_FULL : FINDING_DEADLOCK,
+                         has_pipe ? "Deadlock through a pipe." : "Deadlock.");
     for (size_t at = first; length--; at = first_holder_among(&threads[at], cyclic)) {
         add_member(hang, finding, &threads[at]);
         append_sentence(hang, &finding->text, &threads[at]);
@@ -145,7 +138,7 @@ static void find_cycles(struct hang *hang)
     SCOPED(memory) bool *cyclic = NEW_ARRAY(bool, count); // in a cycle, or leading to one
     SCOPED(memory) size_t *visitor = NEW_ARRAY(size_t, count);
     for (size_t i = 0; i < count; i++)
-        cyclic[i] = threads[i].stuck;
+        cyclic[i] = threads[i].stuck && !threads[i].status.idle;
     for (bool changed = true; changed;) {
         changed = false;
         for (size_t i = 0; i < count; i++) {
@@ -183,27 +176,33 @@ static void list_all_waiting(const struct hang *hang, struct finding *finding)
     }
 }
 
+static bool works_in(const struct hung_thread *thread, uint32_t pid)
+{
+    return thread->inspected && !thread->status.idle && thread->thread.pid == pid;
+}
+
 static void find_all_waiting(struct hang *hang)
 {
     VECTOR_EACH(first, &hang->threads) {
-        if (!first->stuck || first->explained || first->holders.count ||
+        if (!first->stuck || first->explained || first->holders.count || first->status.idle ||
+            hang_process(hang, first->thread.pid)->has_stuck_tasks ||
             (first->status.kind != WAIT_WAKE_UP && first->status.kind != WAIT_LOCK))
             continue;
         bool alone = true;
         VECTOR_EACH(thread, &hang->threads) {
             enum wait_kind kind = (enum wait_kind)thread->status.kind;
-            if (thread->inspected && thread->thread.pid == first->thread.pid)
+            if (works_in(thread, first->thread.pid))
                 alone &= !thread->explained &&
                          (kind == WAIT_WAKE_UP || kind == WAIT_JOIN || kind == WAIT_LOCK);
         }
         if (!alone)
             continue;
-        struct finding *finding = add_finding(hang, FINDING_ALL_WAITING, "");
+        struct finding *finding = hang_add_finding(hang, FINDING_ALL_WAITING, "");
         buffer_format(&finding->text,
                       "Every thread of process %u waits, and nothing is left to wake one.",
                       first->thread.pid);
         VECTOR_EACH(thread, &hang->threads) {
-            if (thread->inspected && thread->thread.pid == first->thread.pid)
+            if (works_in(thread, first->thread.pid))
                 add_member(hang, finding, thread);
         }
         list_all_waiting(hang, finding);
@@ -232,7 +231,8 @@ static stack_id hot_stack(const struct hang *hang, struct hung_thread *thread)
         SCOPED(vector) call_sites calls = {0};
         hang_list_calls(hang, (stack_id)row->key, &calls);
         struct ranked *total = ranking_add(
-            &functions, calls.count ? (uintptr_t)calls.items[own_call(&calls)].function->label : 0,
+            &functions,
+            calls.count ? (uintptr_t)calls.items[hang_own_call(&calls)].function->label : 0,
             row->cost);
         total->detail = total->detail ?: row->key;
     }
@@ -244,7 +244,7 @@ static void add_busy(struct hang *hang, struct hung_thread *thread)
 {
     bool throttled = share_of(thread, thread->time.throttled_ns) >= THROTTLED_RATIO;
     struct finding *finding =
-        add_finding(hang, throttled ? FINDING_THROTTLED : FINDING_SPINNING, "");
+        hang_add_finding(hang, throttled ? FINDING_THROTTLED : FINDING_SPINNING, "");
     add_member(hang, finding, thread);
     start_sentence(hang, &finding->text, thread);
     if (throttled)
@@ -255,7 +255,7 @@ static void add_busy(struct hang *hang, struct hung_thread *thread)
                       percent_text(share_of(thread, thread->time.running_ns)).text);
     else
         buffer_append_text(&finding->text, "is running");
-    append_place(hang, &finding->text, hot_stack(hang, thread), HOT_PATH_CALLS);
+    hang_append_place(hang, &finding->text, hot_stack(hang, thread), HOT_PATH_CALLS);
     vector_push(&finding->text, '.');
 }
 
@@ -278,12 +278,17 @@ static const struct {
     [WAIT_STOPPED] = {FINDING_STOPPED, 1},
 };
 
+enum finding_kind hang_finding_for(enum wait_kind kind)
+{
+    return by_wait[kind].kind;
+}
+
 static void add_wait(struct hang *hang, struct hung_thread *first)
 {
-    struct finding *finding = add_finding(hang, by_wait[first->status.kind].kind, "");
+    struct finding *finding = hang_add_finding(hang, by_wait[first->status.kind].kind, "");
     size_t alike = 0;
     VECTOR_EACH(thread, &hang->threads) {
-        if (!thread->inspected || thread->explained || thread->thread.pid != first->thread.pid ||
+        if (!works_in(thread, first->thread.pid) || thread->explained ||
             thread->status.kind != first->status.kind)
             continue;
         bool is_alike = thread->status.waits_on == first->status.waits_on;
@@ -316,7 +321,8 @@ static int compare_findings(const void *left_item, const void *right_item)
     const struct finding *left = left_item;
     const struct finding *right = right_item;
     // Of a chain of parents, the youngest is nearest to the cause.
-    int order = COMPARE(left->tids.items[0], right->tids.items[0]);
+    int order = COMPARE(left->tids.count ? left->tids.items[0] : left->tasks_pid,
+                        right->tids.count ? right->tids.items[0] : right->tasks_pid);
     return COMPARE(left->kind, right->kind) ?: left->kind == FINDING_CHILD ? -order : order;
 }
 
@@ -324,7 +330,9 @@ void hang_find(struct hang *hang)
 {
     find_stuck(hang);
     find_cycles(hang);
+    hang_find_stuck_tasks(hang);
     find_all_waiting(hang);
+    hang_find_waiting_tasks(hang);
     SCOPED(map) struct map levels = {0}; // the lowest, by process
     VECTOR_EACH(thread, &hang->threads) {
         if (!thread->inspected)
@@ -332,14 +340,22 @@ void hang_find(struct hang *hang)
         if (!thread->explained && thread->status.kind != WAIT_STOPPED &&
             (is_busy(thread) || share_of(thread, thread->time.throttled_ns) >= THROTTLED_RATIO))
             add_busy(hang, thread);
+        if (thread->status.idle && !thread->explained)
+            continue;
+        const struct hung_process *process = hang_process(hang, thread->thread.pid);
+        bool is_told = thread->explained || process->has_stuck_tasks || process->has_waiting_tasks;
         uint64_t *lowest = &map_put(&levels, thread->thread.pid)->number;
-        *lowest = min_u64(*lowest ?: UINT64_MAX,
-                          thread->explained ? 1 : by_wait[thread->status.kind].level);
+        *lowest = min_u64(*lowest ?: UINT64_MAX, is_told ? 1 : by_wait[thread->status.kind].level);
     }
+    bool has_idle = false;
     VECTOR_EACH(thread, &hang->threads) {
-        if (thread->inspected && !thread->explained &&
+        has_idle |= thread->status.idle != 0;
+        if (thread->inspected && !thread->explained && !thread->status.idle &&
             by_wait[thread->status.kind].level == map_put(&levels, thread->thread.pid)->number)
             add_wait(hang, thread);
     }
+    if (has_idle && !hang->findings.count)
+        hang_add_finding(hang, FINDING_IDLE,
+                         "Nothing is busy or stuck: every thread waits for work.");
     vector_sort(&hang->findings, compare_findings);
 }

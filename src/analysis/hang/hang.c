@@ -1,11 +1,9 @@
 // The hang view: gathers what the inspector saw, and makes the tables.
 #include "analysis/hang/hang.h"
 
-#include "base/file.h"
 #include "base/text.h"
 
 enum {
-    MAX_SHOWN_CALLS = 40,
     MAX_NAMED_THREADS = 6,
     MAX_NAMED_WAITS = 4
 };
@@ -29,7 +27,12 @@ static void hang_destroy(void *state)
         vector_free(&finding->members);
         buffer_cleanup(&finding->text);
     }
+    MAP_EACH(entry, &hang->processes)
+        free(entry->value.pointer);
+    map_cleanup(&hang->processes);
     vector_free(&hang->threads);
+    vector_free(&hang->tasks);
+    vector_free(&hang->task_groups);
     vector_free(&hang->findings);
     map_cleanup(&hang->places);
     free(hang);
@@ -68,6 +71,11 @@ static void hang_consume(void *state, struct event_batch events)
             thread->status = *event->thread_status;
             if (thread->status.kind >= WAIT_KIND_COUNT)
                 thread->status.kind = WAIT_OTHER;
+        } else if (event->kind == EVENT_TASK_STATUS) {
+            struct hung_task task = {thread->thread.pid, *event->task_status};
+            if (task.status.kind >= WAIT_KIND_COUNT)
+                task.status.kind = WAIT_OTHER;
+            vector_push(&hang->tasks, task);
         } else if (event->kind == EVENT_THREAD_TIME) {
             thread->time.span_ns += event->thread_time->span_ns;
             thread->time.running_ns += event->thread_time->running_ns;
@@ -77,21 +85,10 @@ static void hang_consume(void *state, struct event_batch events)
     }
 }
 
-void hang_list_calls(const struct hang *hang, stack_id stack, call_sites *calls)
+struct hung_process *hang_process(struct hang *hang, uint32_t pid)
 {
-    const struct catalog *catalog = hang->context->catalog;
-    for (; stack; stack = catalog_stack(catalog, stack)->parent) {
-        frame_id frame = catalog_stack(catalog, stack)->frame;
-        struct function_list functions = function_table_of_frame(hang->context->functions, frame);
-        struct locations locations = catalog_locations(catalog, frame);
-        for (size_t i = 0; i < functions.count; i++) {
-            struct location location =
-                i < locations.count ? locations.items[i] : (struct location){0};
-            vector_push(calls, (struct call_site){
-                                   function_table_get(hang->context->functions, functions.ids[i]),
-                                   catalog_string(catalog, location.file), location.line});
-        }
-    }
+    union map_value *slot = map_put(&hang->processes, pid);
+    return slot->pointer = slot->pointer ?: NEW(struct hung_process);
 }
 
 void hang_append_thread(const struct hang *hang, struct buffer *out,
@@ -143,9 +140,22 @@ static struct error *hang_finish(void *state)
 
 static void fill_findings(void *state, struct table_sink *sink)
 {
-    static const char *const kinds[] = {"deadlock", "all-waiting", "throttled", "spinning",
-                                        "stopped",  "pipe",        "lock",      "pipe",
-                                        "io",       "child",       "sleeping"};
+    static const char *const kinds[] = {
+        [FINDING_DEADLOCK] = "deadlock",
+        [FINDING_ALL_WAITING] = "all-waiting",
+        [FINDING_THROTTLED] = "throttled",
+        [FINDING_SPINNING] = "spinning",
+        [FINDING_STOPPED] = "stopped",
+        [FINDING_PIPE_FULL] = "pipe",
+        [FINDING_TASKS_LOCK] = "lock",
+        [FINDING_LOCK] = "lock",
+        [FINDING_TASKS] = "tasks",
+        [FINDING_PIPE_EMPTY] = "pipe",
+        [FINDING_IO] = "io",
+        [FINDING_CHILD] = "child",
+        [FINDING_SLEEPING] = "sleeping",
+        [FINDING_IDLE] = "idle",
+    };
     struct hang *hang = state;
     VECTOR_EACH(finding, &hang->findings) {
         if (!SINK_ROW(sink, cell_text(kinds[finding->kind]), cell_list(&finding->tids),
@@ -159,12 +169,8 @@ static void fill_threads(void *state, struct table_sink *sink)
     const struct hang *hang = state;
     const struct catalog *catalog = hang->context->catalog;
     VECTOR_EACH(thread, &hang->threads) {
-        SCOPED(vector) call_sites calls = {0};
-        hang_list_calls(hang, (stack_id)thread->status.stack, &calls);
-        SCOPED(memory) struct stack_step *steps = NEW_ARRAY(struct stack_step, calls.count);
-        for (size_t i = 0; i < calls.count; i++)
-            steps[i] =
-                function_step(calls.items[i].function, i + 1 < calls.count ? &steps[i + 1] : NULL);
+        SCOPED(memory)
+        struct stack_step *steps = hang_stack_steps(hang, (stack_id)thread->status.stack);
         const char *activity = thread->status.kind == WAIT_NONE      ? "running"
                                : thread->status.kind == WAIT_STOPPED ? "stopped"
                                                                      : "blocked";
@@ -172,7 +178,7 @@ static void fill_threads(void *state, struct table_sink *sink)
             !SINK_ROW(sink, cell_number(thread->thread.pid), cell_number(thread->thread.tid),
                       cell_text(catalog_string(catalog, thread->thread.comm)), cell_text(activity),
                       cell_text(catalog_string(catalog, (string_id)thread->status.waits_on)),
-                      (struct cell){.known = true, .stack = calls.count ? steps : NULL}))
+                      (struct cell){.known = true, .stack = steps}, cell_bool(thread->status.idle)))
             return;
     }
 }
@@ -226,31 +232,53 @@ static void add_group(const struct hang *hang, size_t index, bool *shown, struct
     if (members.count)
         buffer_format(&heading, "; and %zu more, for other things (--table threads)",
                       members.count);
+    hang_show_stack(hang, (stack_id)first->status.stack, buffer_text(&heading), sink);
+}
 
-    SCOPED(vector) call_sites calls = {0};
-    hang_list_calls(hang, (stack_id)first->status.stack, &calls);
-    for (size_t i = 0; i < min_u64(calls.count, MAX_SHOWN_CALLS); i++) {
-        const struct call_site *call = &calls.items[i];
-        SCOPED(memory)
-        char *place = call->line ? string_format("%s:%u", path_base(call->file), call->line) : NULL;
-        SINK_ROW(sink, cell_text(buffer_text(&heading)), cell_text(place ?: call->function->module),
-                 cell_text(call->function->label));
+// Idle threads get a line for each stack.
+static void add_idle(const struct hang *hang, bool *shown, struct table_sink *sink)
+{
+    for (size_t i = 0; i < hang->threads.count; i++) {
+        const struct hung_thread *first = &hang->threads.items[i];
+        if (shown[i] || !first->inspected)
+            continue;
+        size_t others = 0;
+        for (size_t k = i + 1; k < hang->threads.count; k++) {
+            const struct hung_thread *thread = &hang->threads.items[k];
+            bool is_alike =
+                !shown[k] && thread->inspected && thread->status.stack == first->status.stack;
+            others += is_alike;
+            shown[k] |= is_alike;
+        }
+        SCOPED(buffer) struct buffer text = {0};
+        hang_append_thread(hang, &text, first);
+        if (others)
+            buffer_format(&text, " and %zu more", others);
+        hang_append_place(hang, &text, (stack_id)first->status.stack, 1);
+        SINK_ROW(sink, cell_text("idle threads (--table threads)"), CELL_UNKNOWN,
+                 cell_text(buffer_text(&text)));
     }
-    if (!calls.count || calls.count > MAX_SHOWN_CALLS)
-        SINK_ROW(sink, cell_text(buffer_text(&heading)), CELL_UNKNOWN,
-                 cell_text(calls.count ? "..." : "[no stack]"));
 }
 
 static void fill_groups(void *state, struct table_sink *sink)
 {
     const struct hang *hang = state;
     SCOPED(memory) bool *shown = NEW_ARRAY(bool, hang->threads.count);
+    bool tasks_lead = hang->findings.count && hang->findings.items->tasks_pid;
+    if (tasks_lead)
+        hang_show_tasks(hang, false, sink);
     VECTOR_EACH(finding, &hang->findings) {
         VECTOR_EACH(member, &finding->members)
             add_group(hang, *member, shown, sink);
     }
-    for (size_t i = 0; i < hang->threads.count; i++)
-        add_group(hang, i, shown, sink);
+    for (size_t i = 0; i < hang->threads.count; i++) {
+        if (!hang->threads.items[i].status.idle)
+            add_group(hang, i, shown, sink);
+    }
+    if (!tasks_lead)
+        hang_show_tasks(hang, false, sink);
+    hang_show_tasks(hang, true, sink);
+    add_idle(hang, shown, sink);
 }
 
 static const struct table_maker findings_table = {
@@ -271,6 +299,7 @@ static const struct table_maker threads_table = {
                              {"state", COLUMN_TEXT},
                              {"waits_on", COLUMN_TEXT, COLUMN_LABEL},
                              {"stack", COLUMN_STACK, COLUMN_DETAIL},
+                             {"idle", COLUMN_BOOL, COLUMN_SPARSE},
                              {0}},
      TABLE_FOR_SCRIPTS},
     fill_threads,
@@ -294,11 +323,11 @@ const struct analysis analysis_hang = {
     .refuses = ~(filter_kinds)FILTER_PROCESSES,
     .is_verdict = true,
     .needs = BIT(EVENT_THREAD_STATUS) | BIT(EVENT_WAITS_FOR) | BIT(EVENT_THREAD_TIME) |
-             BIT(EVENT_SAMPLE),
+             BIT(EVENT_SAMPLE) | BIT(EVENT_TASK_STATUS),
     .create = hang_create,
     .consume = hang_consume,
     .finish = hang_finish,
     .destroy = hang_destroy,
-    .tables =
-        (const struct table_maker *const[]){&findings_table, &threads_table, &groups_table, NULL},
+    .tables = (const struct table_maker *const[]){&findings_table, &threads_table,
+                                                  &hang_tasks_table, &groups_table, NULL},
 };

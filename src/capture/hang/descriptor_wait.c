@@ -167,5 +167,5 @@ void explain_poll(struct inspection *inspection, struct wait *wait, const u64_ve
     if (fds->count > MAX_MENTIONED)
         buffer_format(&wait->text, " or %zu more", fds->count - MAX_MENTIONED);
     if (timed)
-        buffer_append_text(&wait->text, ", with a timeout");
+        buffer_append_text(&wait->text, WITH_TIMEOUT);
 }

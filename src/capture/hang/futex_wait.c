@@ -72,9 +72,8 @@ static void append_object(struct inspection *inspection, struct wait *wait, cons
         buffer_format(&wait->text, "%s 0x%" PRIx64, what, address);
 }
 
-// Memory holds thread ids as the process's own PID namespace has them.
-static const struct task *find_thread(const struct inspection *inspection, const struct wait *wait,
-                                      uint32_t inner_tid)
+const struct task *wait_find_thread(const struct inspection *inspection, const struct wait *wait,
+                                    uint32_t inner_tid)
 {
     const struct process *process = wait->task->process;
     if (!inner_tid)
@@ -92,10 +91,10 @@ static const struct task *find_thread(const struct inspection *inspection, const
     return NULL;
 }
 
-static void add_holder(struct inspection *inspection, struct wait *wait, uint32_t inner_tid,
-                       bool is_shared)
+void wait_add_holder(struct inspection *inspection, struct wait *wait, uint32_t inner_tid,
+                     bool is_shared)
 {
-    const struct task *holder = find_thread(inspection, wait, inner_tid);
+    const struct task *holder = wait_find_thread(inspection, wait, inner_tid);
     const struct task *other = tracker_find(inspection->tracker, inner_tid);
     if (!holder && is_shared && other && !other->ended_ns)
         holder = other;
@@ -128,15 +127,15 @@ static bool explain_mutex(struct inspection *inspection, struct wait *wait, cons
         command == FUTEX_LOCK_PI || command == FUTEX_LOCK_PI2 ||
         ((expected & FUTEX_WAITERS) && mutex.owner && (expected & FUTEX_TID_MASK) == mutex.owner);
     bool fits = expected == MUTEX_CONTENDED && mutex.users && mutex.users < 100000 &&
-                mutex.kind < 1024 && find_thread(inspection, wait, mutex.owner);
+                mutex.kind < 1024 && wait_find_thread(inspection, wait, mutex.owner);
     if (!is_named && !in_word && !fits)
         return false;
     append_object(inspection, wait, "mutex", address, false);
-    add_holder(inspection, wait,
-               in_word                       ? mutex.lock & FUTEX_TID_MASK
-               : expected == MUTEX_CONTENDED ? mutex.owner
-                                             : 0,
-               is_shared);
+    wait_add_holder(inspection, wait,
+                    in_word                       ? mutex.lock & FUTEX_TID_MASK
+                    : expected == MUTEX_CONTENDED ? mutex.owner
+                                                  : 0,
+                    is_shared);
     return true;
 }
 
@@ -153,7 +152,7 @@ static void explain_rwlock(struct inspection *inspection, struct wait *wait, boo
     uint32_t writer = 0;
     wait_read(wait, address + RWLOCK_WRITER, &writer, sizeof writer);
     append_object(inspection, wait, "read-write lock", address, false);
-    add_holder(inspection, wait, writer, is_shared);
+    wait_add_holder(inspection, wait, writer, is_shared);
     if (!writer)
         buffer_append_text(&wait->text, ", held for reading");
 }
@@ -204,7 +203,15 @@ static const struct task *find_joined(const struct inspection *inspection, const
     uint32_t tid = descriptor_tid(wait, wait->call.arguments[0]);
     if (!tid && expected > LAST_JOIN_STATE && strstr(functions, "pthread_join"))
         tid = expected;
-    return find_thread(inspection, wait, tid);
+    return wait_find_thread(inspection, wait, tid);
+}
+
+void wait_join(struct wait *wait, const struct task *joined)
+{
+    wait->kind = WAIT_JOIN;
+    wait->closed = true;
+    buffer_format(&wait->text, "thread %u (%s) to exit", joined->tid, joined->comm);
+    vector_push(&wait->holders, joined->tid);
 }
 
 void explain_futex(struct inspection *inspection, struct wait *wait)
@@ -217,10 +224,7 @@ void explain_futex(struct inspection *inspection, struct wait *wait)
     const struct task *joined = is_shared ? find_joined(inspection, wait, functions) : NULL;
 
     if (joined) {
-        wait->kind = WAIT_JOIN;
-        wait->closed = true;
-        buffer_format(&wait->text, "thread %u (%s) to exit", joined->tid, joined->comm);
-        vector_push(&wait->holders, joined->tid);
+        wait_join(wait, joined);
     } else if (strstr(functions, "pthread_rwlock_")) {
         explain_rwlock(inspection, wait, strstr(functions, "wrlock") != NULL, is_shared);
     } else if (rust_lock_sort(functions)) {
@@ -240,6 +244,6 @@ void explain_futex(struct inspection *inspection, struct wait *wait)
     }
     if (arguments[3]) {
         wait->closed = false;
-        buffer_append_text(&wait->text, ", with a timeout");
+        buffer_append_text(&wait->text, WITH_TIMEOUT);
     }
 }

@@ -27,6 +27,18 @@ struct inspected {
     uint64_t runs;
 };
 
+void wait_cleanup(struct wait *wait)
+{
+    buffer_cleanup(&wait->text);
+    vector_free(&wait->holders);
+}
+
+void wait_resolve_restart(struct wait *wait)
+{
+    if (wait->call.number == SYS_restart_syscall)
+        wait->call.number = restarted_call_number(wait);
+}
+
 bool wait_read(const struct wait *wait, uint64_t address, void *data, size_t size)
 {
     return proc_read_memory((pid_t)wait->task->tid, address, data, size) == size;
@@ -146,8 +158,9 @@ static void explain_open(struct wait *wait, uint64_t address)
 static void explain_call(struct inspection *inspection, struct wait *wait)
 {
     const uint64_t *arguments = wait->call.arguments;
-    if (wait->call.number == SYS_restart_syscall)
-        wait->call.number = restarted_call_number(wait);
+    wait_resolve_restart(wait);
+    if (explain_by_runtime(inspection, wait))
+        return;
     // clang-format off
     switch (wait->call.number) {
     case SYS_futex:
@@ -267,7 +280,8 @@ static void emit(struct inspection *inspection, struct writer *writer, uint32_t 
         .ending = wait->stack.ending,
         .kind = wait->kind,
         .waits_on = catalog_intern_string(writer_catalog(writer), buffer_text(&wait->text)),
-        .closed = wait->closed && still,
+        .closed = wait->closed && (still || runtime_confirms_wait(inspection, wait)),
+        .idle = wait->is_idle,
     };
     uint64_t now_ns = clock_now_ns();
     thread_id id = tracker_thread_id(tracker, wait->task);
@@ -276,8 +290,20 @@ static void emit(struct inspection *inspection, struct writer *writer, uint32_t 
         writer_emit(writer, stream, schema_of(EVENT_WAITS_FOR), now_ns, id,
                     &(struct waits_for_event){
                         tracker_thread_id(tracker, tracker_find(tracker, (uint32_t)*tid))});
-    buffer_cleanup(&wait->text);
-    vector_free(&wait->holders);
+    wait_cleanup(wait);
+}
+
+static void record_tasks(const struct sample_output *output, const struct inspected *threads,
+                         size_t count)
+{
+    SCOPED(map) struct map listed = {0};
+    for (size_t i = 0; i < count; i++) {
+        const struct wait *wait = &threads[i].wait;
+        // One that has gone gives no way into the process's memory.
+        if ((wait->stack.stack || wait->kind == WAIT_NONE) &&
+            !map_put(&listed, wait->task->process->pid)->number++)
+            record_runtime_tasks(output, wait->task);
+    }
 }
 
 size_t inspect_threads(const struct sample_output *output, struct thread_sampler *const *samplers)
@@ -294,8 +320,11 @@ size_t inspect_threads(const struct sample_output *output, struct thread_sampler
     uint64_t time_ns = clock_now_ns();
     for (size_t i = 0; i < tids.count; i++) {
         threads[i].wait.task = tracker_find(tracker, (uint32_t)tids.items[i]);
-        inspect(&inspection, &threads[i], samplers, output->journal, time_ns);
+        tracker_name_thread(tracker, threads[i].wait.task, time_ns); // any may be a holder
     }
+    for (size_t i = 0; i < tids.count; i++)
+        inspect(&inspection, &threads[i], samplers, output->journal, time_ns);
+    record_tasks(output, threads, tids.count);
     size_t stackless = 0;
     for (size_t i = 0; i < tids.count; i++) {
         stackless += threads[i].wait.kind == WAIT_NONE && !threads[i].wait.stack.stack;

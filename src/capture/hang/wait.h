@@ -2,7 +2,10 @@
 #pragma once
 
 #include "capture/poll/blocked_call.h"
+#include "capture/poll/thread_sampler.h"
 #include "symbols/variables.h"
+
+#define WITH_TIMEOUT ", with a timeout"
 
 struct open_descriptor {
     uint32_t pid;
@@ -26,11 +29,23 @@ struct wait {
     struct buffer text; // completes "waits for ..."
     u64_vector holders; // tids
     bool closed;        // see struct thread_status_event
+    bool is_idle;
 };
+
+void wait_cleanup(struct wait *wait);
+
+// Asks the runtimes of the thread's process. False leaves the wait to what follows.
+bool explain_by_runtime(struct inspection *inspection, struct wait *wait);
+// Whether a runtime says now what it said of the wait before. Some wake a waiting thread at times.
+bool runtime_confirms_wait(struct inspection *inspection, struct wait *wait);
+// Records the goroutines and the like of the thread's process.
+void record_runtime_tasks(const struct sample_output *output, struct task *thread);
 
 void explain_futex(struct inspection *inspection, struct wait *wait);
 // For a thread in restart_syscall: the number of the call that it resumes.
 long restarted_call_number(const struct wait *wait);
+// Puts that number in the place of restart_syscall's.
+void wait_resolve_restart(struct wait *wait);
 
 // For a read, a write or the like on one descriptor.
 void explain_transfer(struct inspection *inspection, struct wait *wait, int fd, bool writing);
@@ -44,4 +59,12 @@ char *socket_describe(pid_t tid, uint64_t inode);
 // Appends "process 12 (name)" to the text, and makes all its threads holders. One that is not being
 // inspected leaves the wait open.
 void wait_add_process(struct inspection *inspection, struct wait *wait, uint32_t pid, bool mention);
+// Memory holds thread ids as the process's own PID namespace has them. NULL if it has no such
+// thread.
+const struct task *wait_find_thread(const struct inspection *inspection, const struct wait *wait,
+                                    uint32_t inner_tid);
+// Makes it a wait for a lock, and appends ", held by" that thread. 0 is an unknown holder.
+void wait_add_holder(struct inspection *inspection, struct wait *wait, uint32_t inner_tid,
+                     bool is_shared);
+void wait_join(struct wait *wait, const struct task *joined);
 bool wait_read(const struct wait *wait, uint64_t address, void *data, size_t size);

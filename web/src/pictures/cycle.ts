@@ -142,6 +142,7 @@ export async function waitCycles(hang: Report | undefined, isFirstOnly = false):
     if (!findings || !threads) return [];
     return findings.rows
         .filter((row) => findings.text(row, "text").startsWith("Deadlock"))
+        .filter((row) => (row[findings.at("tids")] as number[]).length > 0) // or it is of tasks
         .slice(0, isFirstOnly ? 1 : MOST_CYCLES)
         .map((row) => ({
             element: card(
