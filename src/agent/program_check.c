@@ -37,11 +37,10 @@ static bool has_loader(int fd, const Elf64_Ehdr *elf)
     return false;
 }
 
-// The loader itself has none, and can be run as a program.
-static bool is_named_as_loader(const char *path)
+static const char *name_in(const char *path)
 {
     const char *slash = strrchr(path, '/');
-    return strncmp(slash ? slash + 1 : path, "ld-", 3) == 0;
+    return slash ? slash + 1 : path;
 }
 
 static bool changes_user(const struct stat *status)
@@ -54,7 +53,9 @@ static bool changes_user(const struct stat *status)
 static const char *check_open_file(int fd, const char *path, union file_start *start,
                                    enum agent_fit *fit)
 {
-    bool is_loader = is_named_as_loader(path); // `path` may be in `start`
+    // `path` may be in `start`. The loader has no loader, and can be run as a program.
+    bool is_loader = strncmp(name_in(path), "ld-", 3) == 0;
+    bool is_unwanted = program_is_unwanted && program_is_unwanted(name_in(path));
     long size = own_syscall(SYS_pread64, fd, start->line, sizeof start->line - 1, 0);
     if (size < 2)
         return NULL;
@@ -66,7 +67,8 @@ static const char *check_open_file(int fd, const char *path, union file_start *s
     }
     if ((size_t)size < sizeof start->elf || strncmp(start->line, ELFMAG, SELFMAG) != 0)
         return NULL;
-    if (start->elf.e_ident[EI_CLASS] != ELFCLASS64 || start->elf.e_machine != own_header.e_machine)
+    if (is_unwanted || start->elf.e_ident[EI_CLASS] != ELFCLASS64 ||
+        start->elf.e_machine != own_header.e_machine)
         *fit = AGENT_HARMS;
     else if (!is_loader && !has_loader(fd, &start->elf))
         *fit = AGENT_IGNORED;

@@ -10,5 +10,9 @@ enum agent_fit {
     AGENT_HARMS,   // its loader would complain, or a filter or a limit might end it for the agent
 };
 
+// An agent may define this, to stay out of programs by the names of their files as if it would harm
+// them. For a script, the name is its interpreter's.
+__attribute__((weak, visibility("hidden"))) bool program_is_unwanted(const char *name);
+
 // As execveat() finds the program. With `searches`, a name is looked for in PATH.
 enum agent_fit program_check(const char *library, int folder_fd, const char *path, bool searches);

@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
-#include "capture/access.h"
 #include "capture/agents/agent_socket.h"
 #include "cli/console.h"
 #include "remote/agent_fit.h"
@@ -67,8 +66,7 @@ struct error *remote_prepare_target(struct record_request *request)
                "--heap cannot be used on this target");
     // The agents are built alike, so the answer for one is the answer for all.
     SCOPED(error)
-    struct error *misfit =
-        perf_access_probe().user ? agent_check_fit(agent, program, request->account) : NULL;
+    struct error *misfit = agent_check_fit(agent, program, request->account);
     if (misfit)
         snprintf(settings->capture.agent_misfit, sizeof settings->capture.agent_misfit, "%s",
                  misfit->message);

@@ -6,25 +6,47 @@
 
 #define CPU_AGENT_KIND "cpu"
 #define CPU_AGENT_VARIABLE "SONDE_CPU"
+// It has the first digits of that variable if the recorder's clocks are used in place of timers.
+#define CPU_CLOCKS_VARIABLE "SONDE_CPU_CLOCKS"
+enum {
+    CPU_CLOCKS_DIGITS = 16,
+    SAMPLING_SIGNAL = 33, // glibc's SIGSETXID, and musl's SIGCANCEL
+};
 
 enum cpu_setting {
-    CPU_SETTING_PERIOD_NS, // of a thread's time in user mode; never less than a tick
+    CPU_SETTING_PERIOD_NS, // of a thread's time in user mode; for a timer, at least a tick
     CPU_SETTING_TICK_NS,
+    CPU_SETTING_USES_CLOCKS,
     CPU_SETTING_FOLLOWS_FRAMES, // 1 to ask for CPU_CHAIN
 };
 
-// A sample is a CPU_REGISTERS, any number of CPU_STACK, and a CPU_SAMPLED.
+// A sample is a CPU_REGISTERS, any number of CPU_STACK and CPU_PYTHON, and a CPU_SAMPLED. Copies of
+// code objects (runtimes/python/agent_wire.h) may come in between.
 enum cpu_tag {
     CPU_REGISTERS = WIRE_FIRST_FREE_TAG, // all of them, by their DWARF numbers
     CPU_STACK,     // the next words of the stack, upwards from the stack pointer
-    CPU_SAMPLED,   // the value is the process's own pid; the thread's CPU clock, cpu_unload_count()
+    CPU_SAMPLED,   // the value is the process's own pid; each cpu_sampled_word
     CPU_UNSAMPLED, // the value is a cpu_obstacle, which keeps some thread from being sampled
     CPU_CHAIN,     // may come before CPU_SAMPLED: the return addresses that frame pointers lead to
+    // The next items of a reading (runtimes/python/reading.h). The value has its flags.
+    CPU_PYTHON,
+    CPU_CLOCK_WANTED,    // for this thread: the address of a token, and the token
+    CPU_CLOCKS_UNWANTED, // in this process, from now on
+};
+
+enum cpu_sampled_word {
+    CPU_SAMPLED_CLOCK_NS, // the thread's CPU time; 0 if clocks are used
+    CPU_SAMPLED_UNLOAD_COUNT,
+    CPU_SAMPLED_CPU,
+    CPU_SAMPLED_SIGNAL_COUNT, // how many its clock has sent
+    CPU_SAMPLED_WORDS
 };
 
 enum {
     CPU_STACK_PART_WORDS = 2048,
     CPU_STACK_PARTS = 4,
+    CPU_PYTHON_PART_ITEMS = 128,
+    CPU_PYTHON_OFFER_BYTES = 512,
     CPU_CHAIN_WORDS = 128,
 };
 #define CPU_STACK_COPY_BYTES (sizeof(uint64_t) * CPU_STACK_PART_WORDS * CPU_STACK_PARTS)
@@ -40,8 +62,14 @@ enum cpu_obstacle {
 // How often a process has called dlclose(), so that the recorder knows when another library may
 // have taken the place of one. Processes may share a count.
 struct cpu_mailbox {
-    _Atomic uint32_t unload_counts[WIRE_ALIGNMENT / sizeof(uint32_t)];
+    _Atomic uint32_t unload_counts[(WIRE_ALIGNMENT - CPU_PYTHON_OFFER_BYTES) / sizeof(uint32_t)];
+    uint64_t python_offer[CPU_PYTHON_OFFER_BYTES / sizeof(uint64_t)];
 };
+
+static inline struct python_offer *cpu_python_offer(struct cpu_mailbox *mailbox)
+{
+    return (struct python_offer *)mailbox->python_offer;
+}
 
 static inline _Atomic uint32_t *cpu_unload_count(struct cpu_mailbox *mailbox, uint32_t pid)
 {

@@ -5,6 +5,7 @@ _Static_assert(offsetof(siginfo_t, si_code) == 8 && offsetof(siginfo_t, si_value
                    SI_TIMER == -2 && offsetof(struct sampled_thread, owner) == 0,
                "signal_entry relies on these");
 
+// A timer's signal says which thread it is for. A clock's has a positive code, and does not.
 __asm__(".text\n"
         ".balign 4\n"
         ".globl signal_entry\n"
@@ -14,10 +15,18 @@ __asm__(".text\n"
         ".cfi_startproc\n"
         "hint #34\n" // bti c
         "ldr w9, [x1, 8]\n"
-        "cmn w9, 2\n"
+        "cmp w9, 0\n"
+        "b.le 2f\n"
+        "adrp x0, :gottprel:this_thread\n"
+        "ldr x0, [x0, #:gottprel_lo12:this_thread]\n"
+        "mrs x9, tpidr_el0\n"
+        "ldr x0, [x9, x0]\n"
+        "cbnz x0, 3f\n"
+        "ret\n"
+        "2: cmn w9, 2\n"
         "b.ne signal_pass_on\n"
         "ldr x0, [x1, 24]\n"
-        "mrs x9, tpidr_el0\n"
+        "3: mrs x9, tpidr_el0\n"
         "ldr x10, [x0]\n"
         "cmp x9, x10\n"
         "b.ne 1f\n"

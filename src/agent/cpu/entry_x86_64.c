@@ -8,6 +8,7 @@ _Static_assert(offsetof(siginfo_t, si_code) == 8 && offsetof(siginfo_t, si_value
                    SI_TIMER == -2 && offsetof(struct sampled_thread, owner) == 0,
                "signal_entry relies on these");
 
+// A timer's signal says which thread it is for. A clock's has a positive code, and does not.
 // Unwinders know the way back from a signal by the very bytes of signal_return.
 __asm__(".text\n"
         ".globl signal_entry\n"
@@ -16,10 +17,17 @@ __asm__(".text\n"
         "signal_entry:\n"
         ".cfi_startproc\n"
         "endbr64\n"
-        "cmpl $-2, 8(%rsi)\n"
+        "cmpl $0, 8(%rsi)\n"
+        "jle 2f\n"
+        "mov this_thread@gottpoff(%rip), %rax\n"
+        "mov %fs:(%rax), %rdi\n"
+        "test %rdi, %rdi\n"
+        "jnz 3f\n"
+        "ret\n"
+        "2: cmpl $-2, 8(%rsi)\n"
         "jne signal_pass_on\n"
         "mov 24(%rsi), %rdi\n"
-        "mov %fs:0, %rax\n"
+        "3: mov %fs:0, %rax\n"
         "cmp %rax, (%rdi)\n"
         "jne 1f\n"
         "mov %rsp, %rbx\n"

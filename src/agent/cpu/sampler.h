@@ -10,6 +10,9 @@
 //   for or even list it, and runtimes leave it alone. The library's own uses are passed on.
 // - The handler needs none of the thread's stack: each thread has a signal stack, which the program
 //   is not shown. If it sets one of its own, the kernel puts the signal's frame there.
+//
+// Where there are perf events, the agent serves only to read Python's frames. The recorder's clocks
+// then send the signal (capture/cpu/clock_feed.h), and in any other process the agent does nothing.
 #pragma once
 
 #include <signal.h>
@@ -17,11 +20,6 @@
 #include "agent/next_function.h"
 #include "agent/ring.h"
 #include "model/cpu_wire.h"
-
-// glibc's SIGSETXID, and musl's SIGCANCEL.
-enum {
-    SAMPLING_SIGNAL = 33
-};
 
 // It lies at the top of the stack that its samples are taken on, above the thread's signal stack.
 struct sampled_thread {
@@ -38,6 +36,11 @@ struct sampled_thread {
         int (*start_c11)(void *);
     };
     void *argument;
+    struct python_reader *python; // mapped with its first sample in Python
+
+    uint64_t clock_token;  // see struct thread_clock_request
+    uint64_t signal_count; // from its clock
+    uint64_t sampled_ns;   // when its last sample was complete
 };
 
 // NULL if the calling thread is not sampled.
@@ -47,6 +50,8 @@ extern _Thread_local struct sampled_thread *this_thread __attribute__((tls_model
 bool sampler_is_on(void);
 // Tells the recorder, once for each kind.
 void sampler_report(enum cpu_obstacle obstacle);
+// Leaves the process to the recorder's own perf events from now on.
+void sampler_stop_clocks(void);
 
 // timer.c. These are for the calling thread.
 bool timer_open(struct sampled_thread *thread);
@@ -58,12 +63,31 @@ void timer_close(struct sampled_thread *thread);
 // signal_entry() calls it, on the thread's own sampling stack.
 void take_sample(struct sampled_thread *thread, const ucontext_t *context);
 
+// python_frames.c. Whether the process has a CPython that can be read.
+bool python_frames_are_known(void);
+// False if a record is lost.
+bool python_frames_write(struct sampled_thread *thread);
+
+// clock.c. Opens the link if the process may need it, and returns whether it is to be sampled.
+bool clocks_open_link(void);
+bool clocks_are_used(void);
+// For the calling thread.
+void clock_request(struct sampled_thread *thread);
+// Ends the signals to all the process's threads, for good.
+void clocks_stop(void);
+// Whether the signal has been waiting behind the last one.
+bool clock_signal_is_stale(const struct sampled_thread *thread);
+// The guard is a handler that stands in for SIGIO's default action, out of the program's sight.
+void sigio_guard_set(bool is_on);
+void sigio_guard_disguise(int number, struct sigaction *action);
+void sigio_guard_hide(struct sigaction *found);
+
 // signals.c. Installs the handler, or takes its place back from the C library's.
 bool signal_take(void);
 // Gives the thread our signal stack, unless it has one, and lets the signal through.
 void signal_prepare_thread(struct sampled_thread *thread);
 void signal_leave_thread(const struct sampled_thread *thread);
-// signal_entry() jumps to it for a signal that is not a timer's.
+// signal_entry() jumps to it for a signal that is not a timer's or a clock's.
 void signal_pass_on(int number, siginfo_t *info, void *context);
 
 // The argument of rt_sigaction(2), which is not the C library's struct.

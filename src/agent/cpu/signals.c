@@ -93,6 +93,8 @@ EXPORTED int sigaltstack(const stack_t *stack, stack_t *before)
     if (pauses && !was_paused && sampler_is_on()) {
         thread->is_paused = true;
         timer_cancel(thread);
+        if (clocks_are_used())
+            sampler_stop_clocks();
         sampler_report(CPU_SMALL_SIGNAL_STACK);
     }
     int result = NEXT(sigaltstack)(removes ? &thread->signal_stack : stack, before);
@@ -146,10 +148,13 @@ EXPORTED int sigaction(int number, const struct sigaction *action, struct sigact
         masked = *action;
         masked.sa_mask.__val[0] &= ~SAMPLING_BIT;
         masked.sa_mask.__val[0] |= needs_stack_to_itself(action) ? SAMPLING_BIT : 0;
+        sigio_guard_disguise(number, &masked);
         action = &masked;
     }
     int result = NEXT(sigaction)(number, action, before);
     if (!result && before && needs_stack_to_itself(before))
         before->sa_mask.__val[0] &= ~SAMPLING_BIT;
+    if (!result && before)
+        sigio_guard_hide(before);
     return result;
 }

@@ -55,6 +55,14 @@ void sampler_report(enum cpu_obstacle obstacle)
     }
 }
 
+void sampler_stop_clocks(void)
+{
+    if (!atomic_exchange(&sampler.is_on, false))
+        return;
+    clocks_stop();
+    sigio_guard_set(false);
+}
+
 static struct sampled_thread *add_thread(void)
 {
     size_t guard_bytes = (size_t)getpagesize();
@@ -97,6 +105,7 @@ static void release_thread(struct sampled_thread *thread)
 {
     thread->owner = NULL;
     thread->timer = -1;
+    thread->clock_token = 0;
     thread->is_sampling = false;
     thread->is_taken = false;
 }
@@ -108,6 +117,11 @@ static bool has_timers_to_spare(void)
 
 static void start_timer(struct sampled_thread *thread)
 {
+    if (clocks_are_used()) {
+        if (sampler_is_on() && !thread->is_paused && python_frames_are_known())
+            clock_request(thread);
+        return;
+    }
     if (!sampler.is_on)
         sampler_report(CPU_SECCOMP_FILTER);
     else if (!has_timers_to_spare())
@@ -159,6 +173,8 @@ static void forked(void)
 // A timer that is set when a filter comes needs the handler to return, which the filter may forbid.
 void limits_before_filter(void)
 {
+    if (clocks_are_used())
+        sampler_stop_clocks();
     sampler.filters_coming++;
     for (size_t i = 0; i < thread_count(); i++) {
         const struct sampled_thread *thread = sampler.threads[i];
@@ -197,9 +213,11 @@ __attribute__((constructor)) static void start_sampler(void)
     if (sampler.has_started || atomic_exchange(&sampler.has_started, true))
         return;
     int saved = errno;
-    link_open();
-    sampler.is_on = link_is_on() && pthread_key_create(&sampler.exit_key, leave_thread) == 0;
+    sampler.is_on = clocks_open_link() && link_is_on() &&
+                    pthread_key_create(&sampler.exit_key, leave_thread) == 0;
     struct sampled_thread *thread = take_thread();
+    if (thread && clocks_are_used())
+        sigio_guard_set(true);
     // The kernel puts these random bytes on the first thread's stack, above all its frames.
     if (thread)
         enter_thread(thread, getauxval(AT_RANDOM));

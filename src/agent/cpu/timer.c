@@ -124,7 +124,26 @@ static void write_chain(const struct sampled_thread *thread, uint64_t frame_poin
     ring_commit(record, CPU_CHAIN, count, 0);
 }
 
-static void write_sample(const struct sampled_thread *thread, const ucontext_t *context)
+static void write_end(const struct sampled_thread *thread)
+{
+    struct wire_record *record = ring_reserve(CPU_SAMPLED_WORDS);
+    if (!record)
+        return;
+    struct timespec clock = {0};
+    unsigned cpu = 0;
+    if (clocks_are_used())
+        own_syscall(SYS_getcpu, &cpu);
+    else
+        own_syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &clock);
+    record->words[CPU_SAMPLED_CLOCK_NS] = timespec_ns(clock);
+    record->words[CPU_SAMPLED_UNLOAD_COUNT] = *cpu_unload_count(link_mailbox(), link_process.pid);
+    record->words[CPU_SAMPLED_CPU] = cpu;
+    record->words[CPU_SAMPLED_SIGNAL_COUNT] = thread->signal_count;
+    record->stamp = link_stamp();
+    ring_commit(record, CPU_SAMPLED, CPU_SAMPLED_WORDS, link_process.pid);
+}
+
+static void write_sample(struct sampled_thread *thread, const ucontext_t *context)
 {
     struct wire_record *record = ring_reserve(REGISTER_COUNT);
     if (!record)
@@ -136,25 +155,23 @@ static void write_sample(const struct sampled_thread *thread, const ucontext_t *
     ring_commit(record, CPU_REGISTERS, REGISTER_COUNT, 0);
     if (link_control->settings[CPU_SETTING_FOLLOWS_FRAMES])
         write_chain(thread, frame_pointer);
-    if (!write_stack(thread, sp) || !(record = ring_reserve(2)))
-        return;
-    struct timespec clock = {0};
-    own_syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &clock);
-    record->words[0] = timespec_ns(clock);
-    record->words[1] = *cpu_unload_count(link_mailbox(), link_process.pid);
-    record->stamp = link_stamp();
-    ring_commit(record, CPU_SAMPLED, 2, link_process.pid);
+    if (write_stack(thread, sp) && python_frames_write(thread))
+        write_end(thread);
 }
 
 void take_sample(struct sampled_thread *thread, const ucontext_t *context)
 {
     int saved = errno;
     bool was_sampling = atomic_exchange(&thread->is_sampling, true);
-    if (sampler_is_on()) {
+    thread->signal_count++;
+    if (sampler_is_on() && !(clocks_are_used() && clock_signal_is_stale(thread))) {
         // The thread may have been writing a record of its own, about an exec.
         if (!ring_of_thread->slot || !ring_of_thread->busy)
             write_sample(thread, context);
-        set_timer_within(thread, CPU_SETTING_TICK_NS);
+        if (clocks_are_used())
+            thread->sampled_ns = clock_local_ns();
+        else
+            set_timer_within(thread, CPU_SETTING_TICK_NS);
     }
     thread->is_sampling = was_sampling;
     errno = saved;

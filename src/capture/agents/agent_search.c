@@ -42,8 +42,8 @@ bool agent_search_has_named(const struct hub *hub, uint32_t pid)
 void agent_search_note_late(struct hub *hub, pid_t pid, const char *reason)
 {
     SCOPED(memory) char *comm = file_text("/proc/%d/comm", pid);
-    journal_note(hub->journal, "--%s misses the start of %s, and its forks until then: %s.",
-                 hub->client->kind, comm ? comm : "a program", reason);
+    HUB_NOTE(hub, "--%s misses the start of %s, and its forks until then: %s.", hub->client->kind,
+             comm ? comm : "a program", reason);
 }
 
 // An agent may be about to come by itself. In version 1, a segment that a child has inherited is

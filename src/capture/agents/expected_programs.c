@@ -25,10 +25,10 @@ void expected_take(struct hub *hub, const struct agent_record *record)
 {
     uint32_t pid = (uint32_t)record->value;
     if (record->tag == WIRE_UNFOLLOWED) {
-        journal_note(hub->journal,
-                     "--%s does not cover what a program with threads ran by system() or popen() "
-                     "from an environment that lacks the agent.",
-                     hub->client->kind);
+        HUB_NOTE(hub,
+                 "--%s does not cover what a program with threads ran by system() or popen() "
+                 "from an environment that lacks the agent.",
+                 hub->client->kind);
         return;
     }
     // A spawned program may come before its parent has told of it.
@@ -65,10 +65,10 @@ void expected_review(struct hub *hub, bool is_last)
             continue;
         }
         if (is_unnamed)
-            journal_note(hub->journal,
-                         "--%s does not cover %s, which ran without the agent. It may be static or "
-                         "set-uid, or confined by limits or namespaces.",
-                         hub->client->kind, expectation->name);
+            HUB_NOTE(hub,
+                     "--%s does not cover %s, which ran without the agent. It may be static or "
+                     "set-uid, or confined by limits or namespaces.",
+                     hub->client->kind, expectation->name);
         free(expectation);
     }
     map_cleanup(&hub->expectations);

@@ -53,8 +53,8 @@ static struct error *prepare(struct hub *hub)
     if (hub->settings->scope != SCOPE_LAUNCHED)
         return NULL;
     if (client->preloads && is_32_bit_program(hub->settings->command[0])) {
-        journal_note(hub->journal, "--%s does not cover %s, which is a 32-bit program.",
-                     client->kind, hub->settings->command[0]);
+        HUB_NOTE(hub, "--%s does not cover %s, which is a 32-bit program.", client->kind,
+                 hub->settings->command[0]);
         return NULL;
     }
     return agent_socket_invite(&hub->agent_socket, client->variable,
@@ -185,10 +185,10 @@ static void note_unanswered(struct hub *hub, const struct family *family, pid_t 
     memcpy(comm, family->segment.control->comm, sizeof comm - 1);
     if (!*comm)
         snprintf(comm, sizeof comm, "pid %d", pid);
-    journal_note(hub->journal,
-                 "--%s does not cover %s, nor its forks: it started while sonde was stopped or too "
-                 "busy to answer, and went on.",
-                 hub->client->kind, comm);
+    HUB_NOTE(hub,
+             "--%s does not cover %s, nor its forks: it started while sonde was stopped or too "
+             "busy to answer, and went on.",
+             hub->client->kind, comm);
 }
 
 static void welcome(struct hub *hub, struct arrival *arrival)

@@ -62,6 +62,7 @@ struct hub_client {
     const char *variable; // likewise
     bool preloads;        // a launched command is given lib/sonde/libsonde-KIND.so
     const char *loss;     // the `what` of the loss events that the hub writes
+    bool is_optional;     // the source makes up for what it misses, so no note or loss is written
 
     // For the first of a family, fills in the settings and the mailbox; the agent is switched on
     // afterwards. A forked child does not wait for this, and may be gone already. On an error the

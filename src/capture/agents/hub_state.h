@@ -96,6 +96,9 @@ struct hub {
     uint32_t unknown_pid_count;
 };
 
+#define HUB_NOTE(hub, ...) \
+    ((hub)->client->is_optional ? (void)0 : journal_note((hub)->journal, __VA_ARGS__))
+
 // families.c
 
 // Takes `segment_fd`. Returns NULL, with a note about `pid`, if the segment cannot be used.

@@ -48,6 +48,10 @@ static void lane_open(struct hub *hub, struct lane *lane)
 
 static void report_loss(struct hub *hub, struct lane *lane, uint64_t count, uint64_t since_ns)
 {
+    if (lane && hub->client->gap)
+        hub->client->gap(hub->context, &lane->thread, hub->time_ns);
+    if (hub->client->is_optional)
+        return;
     struct loss_event loss = {
         .span_ns = excess_u64(hub->time_ns, since_ns),
         .count = count,
@@ -56,8 +60,6 @@ static void report_loss(struct hub *hub, struct lane *lane, uint64_t count, uint
     writer_emit(hub->writer, hub->stream, schema_of(EVENT_LOSS), hub->time_ns,
                 lane ? hub_thread_id(hub, &lane->thread) : 0, &loss);
     hub->source->lost_count += count;
-    if (lane && hub->client->gap)
-        hub->client->gap(hub->context, &lane->thread, hub->time_ns);
 }
 
 static void free_slot(struct lane *lane)
@@ -216,10 +218,10 @@ static inline void deliver(struct hub *hub, struct lane *lane)
     else if (record.tag >= WIRE_EXECING && record.tag <= WIRE_UNFOLLOWED)
         expected_take(hub, &record);
     else if (record.tag == WIRE_NO_CLOCK)
-        journal_note(hub->journal,
-                     "--%s misses the rest of %s, which forbade itself to read the clock, as "
-                     "seccomp's strict mode does.",
-                     hub->client->kind, hub_task(hub, &lane->thread)->comm);
+        HUB_NOTE(hub,
+                 "--%s misses the rest of %s, which forbade itself to read the clock, as "
+                 "seccomp's strict mode does.",
+                 hub->client->kind, hub_task(hub, &lane->thread)->comm);
 }
 
 static void offer_run(struct hub *hub, struct lane *lane, uint64_t until)
@@ -290,12 +292,12 @@ static void count_homeless(struct hub *hub, struct family *family)
     report_loss(hub, NULL, homeless - family->counted_homeless, hub->clock.previous.time_ns);
     family->counted_homeless = homeless;
     if (control->homeless_pid && !family->has_noted_homeless)
-        journal_note(hub->journal,
-                     "--%s misses threads of pid %u, and perhaps of other forks of its program. "
-                     "They are over %u at once, or a limit on address space or a seccomp filter "
-                     "leaves the agent no memory for them.",
-                     hub->client->kind, control->homeless_pid,
-                     (unsigned)family->segment.layout.ring_count);
+        HUB_NOTE(hub,
+                 "--%s misses threads of pid %u, and perhaps of other forks of its program. "
+                 "They are over %u at once, or a limit on address space or a seccomp filter "
+                 "leaves the agent no memory for them.",
+                 hub->client->kind, control->homeless_pid,
+                 (unsigned)family->segment.layout.ring_count);
     family->has_noted_homeless |= control->homeless_pid;
 }
 

@@ -36,8 +36,8 @@ bool members_are_leaving(const struct hub *hub, uint32_t pid)
 void member_note_refusal(struct hub *hub, pid_t pid, const char *reason)
 {
     SCOPED(memory) char *comm = file_text("/proc/%d/comm", pid);
-    journal_note(hub->journal, "--%s does not cover %s (pid %d): %s.", hub->client->kind,
-                 comm ? comm : "a process", pid, reason);
+    HUB_NOTE(hub, "--%s does not cover %s (pid %d): %s.", hub->client->kind,
+             comm ? comm : "a process", pid, reason);
 }
 
 // A fork may be gone by now, or be another program, so its mappings are taken from its parent.

@@ -1,8 +1,31 @@
 #include "capture/agents/python_agents.h"
 
+#include "base/child.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "elf/linking.h"
 #include "runtimes/python/python.h"
 
 #define MAX_PIECES_BYTES (2 * (size_t)PYTHON_COPIED_TABLE_BYTES)
+
+bool python_is_command(const char *command)
+{
+    SCOPED(memory) char *path = program_find(command);
+    SCOPED(fd) int fd = path ? file_open_regular(path) : -1;
+    bool is_named = text_starts_with(path_base(command), "python");
+    char line[256] = ""; // as much as the kernel reads
+    if (pread(fd, line, sizeof line - 1, 0) > 0 && text_starts_with(line, "#!")) {
+        line[strcspn(line, "\n")] = '\0';
+        return is_named || strstr(line, "/python") || strstr(line, " python");
+    }
+    SCOPED(binary) struct binary *program = NULL;
+    if (fd < 0 || error_discard(binary_open_path(path, &program)))
+        return false;
+    static const char *const symbols[] = {"Py_Initialize*", "Py_BytesMain", "Py_Main", NULL};
+    SCOPED(elf) Elf *elf = binary_begin_elf(program);
+    return elf && !elf_is_static(elf) &&
+           (is_named || elf_exports(elf, symbols) || elf_imports(elf, symbols));
+}
 
 static struct python *find_reader(struct tracker *tracker, const struct task *task,
                                   uint64_t time_ns)

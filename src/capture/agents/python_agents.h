@@ -4,6 +4,9 @@
 #include "capture/agents/hub.h"
 #include "runtimes/python/agent_wire.h"
 
+// Whether the command is Python: by its name, by what its file has or links, or by its #! line.
+bool python_is_command(const char *command);
+
 // Offers the layout of the CPython that the task's process has mapped. False if it has none that is
 // known. Call it when a process joins, and when one that has no layout yet may have loaded CPython.
 bool python_agent_offer(struct python_offer *offer, struct tracker *tracker,

@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "model/cpu_wire.h"
+#include "capture/agents/agent_sample.h"
+#include "capture/agents/python_agents.h"
 #include "runtimes/go/program.h"
 
 // Looking for code that a stack ends in takes at most this part of the time, after a start.
@@ -20,11 +21,7 @@ struct timed_process {
 };
 
 struct timed_thread {
-    bool has_registers;
-    struct registers registers;
-    struct buffer stack;
-    uint64_t returns[CPU_CHAIN_WORDS];
-    size_t return_count;
+    struct agent_sample sample;
     uint64_t sample_count;
     uint64_t sampled_ns; // the sum of its samples' weights
     struct tick_audit ticks;
@@ -52,6 +49,10 @@ static struct error *join(void *context, struct agent_process *process, uint64_t
     tick_clocks_read(process->pid, &clocks);
     *timed = (struct timed_process){process->pid, feed->processes.count, tick_audit_start(clocks)};
     vector_push(&feed->processes, timed);
+    struct tracker *tracker = hub_tracker(feed->hub);
+    if (!process->has_kin)
+        python_agent_offer(cpu_python_offer(process->mailbox), tracker,
+                           tracker_task(tracker, process->pid, process->pid, time_ns), time_ns);
     return NULL;
 }
 
@@ -74,7 +75,7 @@ static void thread_gone(void *context, struct agent_thread *thread, uint64_t tim
     if (task)
         cpu_poller_emit_observed(feed->poller, task, time_ns);
     if (timed)
-        buffer_cleanup(&timed->stack);
+        agent_sample_cleanup(&timed->sample);
     free(timed);
 }
 
@@ -82,7 +83,7 @@ static void gap(void *context, struct agent_thread *thread, uint64_t time_ns)
 {
     struct timed_thread *timed = thread->state;
     if (timed)
-        timed->has_registers = false;
+        timed->sample.is_open = false;
 }
 
 static bool search_for_code(struct timer_feed *feed, struct timed_process *process,
@@ -109,16 +110,10 @@ static struct built_stack build_stack(struct timer_feed *feed, struct agent_thre
     struct timed_process *process = thread->process->state;
     struct tracker *tracker = feed->output.tracker;
     struct task *task = hub_task(feed->hub, thread);
-    struct stack_capture capture = {
-        .time_ns = record->time_ns,
-        .has_user = true,
-        .registers = timed->registers,
-        .memory = {timed->stack.items, timed->registers.values[REGISTER_SP], timed->stack.count},
-        .chain = {timed->returns, timed->return_count},
-    };
+    struct stack_capture capture = agent_sample_capture(&timed->sample, record->time_ns);
     struct cpu_mailbox *mailbox = thread->process->mailbox;
     const _Atomic uint32_t *unloads = cpu_unload_count(mailbox, (uint32_t)record->value);
-    uint32_t unloads_then = (uint32_t)record->words[1];
+    uint32_t unloads_then = (uint32_t)record->words[CPU_SAMPLED_UNLOAD_COUNT];
     if (unloads_then != process->unload_count) {
         if (*unloads != unloads_then)
             return (struct built_stack){0};
@@ -126,7 +121,7 @@ static struct built_stack build_stack(struct timer_feed *feed, struct agent_thre
     } else {
         struct built_stack built = tracker_stack(tracker, task, &capture);
         bool is_known =
-            address_space_find(&task->process->space, timed->registers.values[REGISTER_PC]);
+            address_space_find(&task->process->space, capture.registers.values[REGISTER_PC]);
         if ((is_known && built.ending != STACK_CUT_NO_RULE) || *unloads != unloads_then ||
             !search_for_code(feed, process, task, record->time_ns))
             return built;
@@ -160,9 +155,13 @@ static void audit_thread(struct timer_feed *feed, struct timed_thread *thread, u
 static void take_sample(struct timer_feed *feed, struct agent_thread *thread,
                         const struct agent_record *record)
 {
-    uint64_t clock_ns = min_u64(record->words[0], record->time_ns);
+    uint64_t clock_ns = min_u64(record->words[CPU_SAMPLED_CLOCK_NS], record->time_ns);
     struct built_stack built = build_stack(feed, thread, record);
     struct task *task = hub_task(feed->hub, thread);
+    // The process may have loaded libpython since it joined.
+    if (!((struct timed_thread *)thread->state)->sample.reading.count)
+        python_agent_offer(cpu_python_offer(thread->process->mailbox), feed->output.tracker, task,
+                           record->time_ns);
     cpu_poller_observe(feed->poller, task, clock_ns);
     audit_thread(feed, thread->state, clock_ns, record->time_ns);
     uint64_t weight_ns = weigh(feed, thread->state, clock_ns);
@@ -190,26 +189,10 @@ static void take_record(void *context, struct agent_thread *thread,
 {
     struct timer_feed *feed = context;
     struct timed_thread *timed = thread->state = thread->state ?: NEW(struct timed_thread);
-    size_t bytes = record->count * sizeof *record->words;
-    bool had_registers = timed->has_registers;
-    timed->has_registers = false;
-    if (record->tag == CPU_REGISTERS && record->count == REGISTER_COUNT) {
-        memcpy(timed->registers.values, record->words, bytes);
-        timed->registers.known = ALL_REGISTERS;
-        timed->stack.count = timed->return_count = 0;
-        timed->has_registers = true;
-    } else if (record->tag == CPU_STACK && timed->stack.count + bytes <= CPU_STACK_COPY_BYTES) {
-        buffer_append(&timed->stack, record->words, bytes);
-        timed->has_registers = had_registers;
-    } else if (record->tag == CPU_CHAIN && record->count <= CPU_CHAIN_WORDS) {
-        memcpy(timed->returns, record->words, bytes);
-        timed->return_count = record->count;
-        timed->has_registers = had_registers;
-    } else if (record->tag == CPU_SAMPLED && record->count == 2 && had_registers) {
+    if (agent_sample_add(&timed->sample, feed->output.tracker, hub_task(feed->hub, thread), record))
         take_sample(feed, thread, record);
-    } else if (record->tag == CPU_UNSAMPLED) {
+    else if (record->tag == CPU_UNSAMPLED)
         note_obstacle(feed, thread, record->value);
-    }
 }
 
 static void miss(void *context, uint32_t pid)

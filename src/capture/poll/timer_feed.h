@@ -1,6 +1,5 @@
 // Turns what the CPU agent writes (model/cpu_wire.h) into samples, and records the CPU time that
-// they are to be compared with. A sample is at most CPU_STACK_COPY_BYTES of stack; one whose
-// records are out of order or of the wrong size is dropped.
+// they are to be compared with.
 #pragma once
 
 #include "capture/agents/hub.h"
