@@ -14,6 +14,7 @@ from harness import (
     AS_ORDINARY,
     IS_ROOT,
     ORDINARY_UID,
+    PROGRAMS,
     ROOT,
     SHARED,
     SONDE,
@@ -31,6 +32,7 @@ WITH_HEAP_AGENT = [
     f"LD_PRELOAD={AGENT}",
     "ASAN_OPTIONS=verify_asan_link_order=0",
 ]
+PYTHON = ["/usr/bin/python3", shutil.copy(PROGRAMS / "awkward.py", SHARED)]
 OTHER_BUILDS = {
     "static": ("-static", "big_writes urandom brief_waits banned_calls_and_naps"),
     "lsan": ("-fsanitize=leak", "plain leak"),
@@ -63,6 +65,11 @@ def command(with_probes):
 @functools.cache
 def bare_output(level):
     return run(*prefix_of(level), *command(False), status=EXIT_STATUS, cwd=SHARED).stdout
+
+
+@functools.cache
+def bare_python_output():
+    return run(*AS_ORDINARY, *PYTHON, status=EXIT_STATUS, cwd=SHARED).stdout
 
 
 class Cell(Scenario):
@@ -103,6 +110,21 @@ class Launched(Cell):
         else:
             self.launch(SONDE, "record", *SOURCES[source].flags.split(), "--")
             self.assert_recorded(source)
+
+
+class LaunchedPython(Scenario):
+    """Without root, the CPU agent samples Python from inside, also where there are perf events."""
+
+    def check(self, source, level):
+        if level == "root" and not IS_ROOT:
+            self.skipTest("needs root")
+        prefix = prefix_of(level)
+        flags = SOURCES[source].flags.split()
+        result = run(*prefix, SONDE, "record", *flags, "--", *PYTHON, status=None, cwd=self.folder)
+        assert_sound(self, bare_python_output())
+        assert_unharmed(self, result.stdout, bare_python_output())
+        self.assertEqual(result.returncode, EXIT_STATUS, result.stderr)
+        self.assertGreater(count_events(self.file, SOURCES[source].evidence), 0)
 
 
 class Attached(Cell):
@@ -154,4 +176,5 @@ def add_cells(family, sources, needing_root):
 add_cells(
     Launched, [*SOURCES, "everything", "timeout", "dormant_probes", "dormant_heap"], {"kernel"}
 )
+add_cells(LaunchedPython, ["cpu"], set())
 add_cells(Attached, [*SOURCES, "snapshot"], {"kernel", "calls"})
