@@ -63,10 +63,14 @@ static void name_frames(struct remote_writer *writer, const struct message *mess
         struct binary *binary = map_pointer(&writer->binaries, cursor_varint(&in) & INT64_MAX);
         uint64_t offset = cursor_varint(&in);
         const char *name = cursor_string(&in);
+        const char *file = cursor_string(&in);
+        uint32_t line = (uint32_t)cursor_varint(&in);
         if (binary)
             namer_add_native(writer->namer, frame, binary, offset);
         else if (*name)
-            namer_add_named(writer->namer, frame, name, flags);
+            namer_add_named(
+                writer->namer, frame,
+                (struct location_text){.symbol = name, .file = file, .line = line, .flags = flags});
     }
     namer_submit(writer->namer, (uint32_t)chunk.epoch);
 }

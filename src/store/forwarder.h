@@ -8,7 +8,8 @@ struct binary;
 
 // A chunk of this type is never stored. It asks for frames to be named, and travels with the others
 // so that it comes after their definitions. Each request is the varints frame, flags, binary (as
-// `offer` numbered it, or 0) and offset, then a name, which is empty if there is a binary.
+// `offer` numbered it, or 0) and offset, then a name and a source file, which are empty if there is
+// a binary, and the varint line.
 enum {
     CHUNK_NAME_REQUESTS = 0x100
 };

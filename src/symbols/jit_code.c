@@ -1,5 +1,7 @@
 #include "symbols/jit_code.h"
 
+#include <ctype.h>
+
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/text.h"
@@ -9,6 +11,7 @@ enum {
     MAX_FUNCTION_BYTES = 256 << 20,
     MAX_FUNCTIONS = 4 << 20,
     MAX_LINKS = 2 * MAX_FUNCTIONS,
+    MAX_LINES = 4 << 20,
     REGION_SHIFT = 14,
     DUMP_MAGIC = 0x4a695444,
     DUMP_HEADER_BYTES = 40,
@@ -16,16 +19,35 @@ enum {
     DUMP_OWN_CLOCK = 1,
     DUMP_CODE_LOAD = 0,
     DUMP_CODE_MOVE = 1,
+    DUMP_LINES = 2,
+    // V8 adds the size of the ELF header that `perf inject` once put before each function.
+    V8_LINE_SHIFT = 0x40,
 };
+
+#define V8_DUMP_PADDING 0xdeadbeef
 
 // File times move in clock ticks, so a write may be this much later than its file says.
 #define FILE_TIME_STEP_NS MILLISECONDS(10)
+
+// Where the code from there on came from.
+struct line {
+    uint64_t offset; // in its function
+    const char *file;
+    uint32_t number;
+};
+
+// What stays the same when a function moves.
+struct description {
+    const char *name;
+    uint32_t first_line; // an index
+    uint32_t line_count;
+};
 
 struct function {
     uint64_t start;
     uint64_t end;
     struct write_window window;
-    const char *name;
+    struct description description;
 };
 
 // Each region of addresses has a list of the functions that touch it, newest first.
@@ -37,8 +59,13 @@ struct link {
 struct jit_code {
     VECTOR(struct function) functions;
     VECTOR(struct link) links;
-    struct map regions;    // the first link's index + 1
-    struct map dump_names; // by a jitdump's code index
+    VECTOR(struct line) lines;
+    struct map regions;        // the first link's index + 1
+    struct map dump_functions; // by a jitdump's code index; an index + 1
+    // A jitdump gives a function's lines before the function.
+    uint64_t announced_start;
+    struct description announced;
+    bool is_from_v8;
     struct string_pool names;
     uint64_t clock_offset_ns;
     enum {
@@ -64,17 +91,18 @@ void jit_code_destroy(struct jit_code *code)
     vector_free(&code->functions);
     vector_free(&code->links);
     map_cleanup(&code->regions);
-    map_cleanup(&code->dump_names);
+    map_cleanup(&code->dump_functions);
+    vector_free(&code->lines);
     string_pool_cleanup(&code->names);
     free(code);
 }
 
-static void add_function(struct jit_code *code, uint64_t start, uint64_t size, const char *name,
-                         struct write_window window)
+static bool add_function(struct jit_code *code, uint64_t start, uint64_t size,
+                         struct description description, struct write_window window)
 {
-    if (!size || size > MAX_FUNCTION_BYTES || start + size < start || !name || !*name ||
+    if (!size || size > MAX_FUNCTION_BYTES || start + size < start || !*description.name ||
         code->functions.count >= MAX_FUNCTIONS || code->links.count >= MAX_LINKS)
-        return;
+        return false;
     for (uint64_t region = start >> REGION_SHIFT; region <= (start + size - 1) >> REGION_SHIFT;
          region++) {
         union map_value *first = map_put(&code->regions, region);
@@ -82,7 +110,47 @@ static void add_function(struct jit_code *code, uint64_t start, uint64_t size, c
                     (struct link){(uint32_t)code->functions.count, (uint32_t)first->number});
         first->number = code->links.count;
     }
-    vector_push(&code->functions, (struct function){start, start + size, window, name});
+    vector_push(&code->functions, (struct function){start, start + size, window, description});
+    return true;
+}
+
+// Adds to the lines of the last description, which are in order.
+static void add_line(struct jit_code *code, struct description *description, uint64_t offset,
+                     const char *file, uint32_t number)
+{
+    if (code->lines.count >= MAX_LINES) {
+        description->line_count = 0;
+        return;
+    }
+    if (!description->line_count++)
+        description->first_line = (uint32_t)code->lines.count;
+    file += text_starts_with(file, "file://") ? strlen("file://") : 0;
+    vector_push(&code->lines, (struct line){offset, string_pool_keep(&code->names, file), number});
+}
+
+// Cuts ":NUMBER" off the text. 0 if it does not end so.
+static uint32_t cut_number(char *text)
+{
+    char *colon = strrchr(text, ':');
+    char *end;
+    unsigned long number = colon && isdigit((uint8_t)colon[1]) ? strtoul(colon + 1, &end, 10) : 0;
+    if (!number || *end || number > INT32_MAX)
+        return 0;
+    *colon = 0;
+    return (uint32_t)number;
+}
+
+// A name may end with " FILE:LINE" or " FILE:LINE:COLUMN", which is where the function starts.
+static struct description describe(struct jit_code *code, const char *name)
+{
+    struct description description = {string_pool_keep(&code->names, name)};
+    SCOPED(memory) char *text = string_copy(name);
+    uint32_t last = cut_number(text);
+    uint32_t line = last ? cut_number(text) ?: last : 0;
+    const char *space = strstr(text, " /") ?: strrchr(text, ' ');
+    if (line && space && strpbrk(space, "./:"))
+        add_line(code, &description, 0, space + 1, line);
+    return description;
 }
 
 static void read_map_line(struct jit_code *code, char *line, struct write_window window)
@@ -97,7 +165,7 @@ static void read_map_line(struct jit_code *code, char *line, struct write_window
     char *name = after_size + gap;
     for (size_t length = strlen(name); length && strchr(" \t\r", name[length - 1]); length--)
         name[length - 1] = 0;
-    add_function(code, start, size, string_pool_keep(&code->names, name), window);
+    add_function(code, start, size, describe(code, name), window);
 }
 
 size_t jit_code_read_map(struct jit_code *code, struct cursor in, struct write_window window)
@@ -123,7 +191,9 @@ static size_t read_dump_header(struct jit_code *code, struct cursor in)
     uint32_t magic = cursor_u32(&in);
     cursor_u32(&in); // version
     uint32_t size = cursor_u32(&in);
-    cursor_bytes(&in, 20); // machine, padding, pid, time
+    cursor_u32(&in); // machine
+    code->is_from_v8 = cursor_u32(&in) == V8_DUMP_PADDING;
+    cursor_bytes(&in, 12); // pid, time
     uint64_t flags = cursor_u64(&in);
     if (in.overrun)
         return 0;
@@ -131,6 +201,48 @@ static size_t read_dump_header(struct jit_code *code, struct cursor in)
                  : flags & DUMP_OWN_CLOCK                        ? DUMP_UNTIMED
                                                                  : DUMP_TIMED;
     return size;
+}
+
+// `is_cut` says that the record is longer than is ever read, so that its last lines are not known.
+static bool read_dump_lines(struct jit_code *code, struct cursor in, bool is_cut)
+{
+    size_t known = code->lines.count;
+    struct description lines = {0};
+    uint64_t start = cursor_u64(&in);
+    uint64_t shift = code->is_from_v8 ? V8_LINE_SHIFT : 0;
+    const char *file = "";
+    for (uint64_t count = cursor_u64(&in); count; count--) {
+        uint64_t offset = cursor_u64(&in) - start;
+        uint32_t number = cursor_u32(&in);
+        cursor_u32(&in); // column
+        const char *name = cursor_string(&in);
+        if (in.overrun)
+            break;
+        file = text_equals(name, "\xff") ? file : name;
+        shift = offset < shift ? 0 : shift;
+        add_line(code, &lines, offset, file, number);
+    }
+    if (in.overrun && !is_cut) {
+        code->lines.count = known;
+        return false;
+    }
+    if (lines.line_count) {
+        struct line *first = code->lines.items + known;
+        for (size_t i = 0; i < lines.line_count; i++)
+            first[i].offset -= shift;
+        if (in.overrun)
+            first[lines.line_count - 1].number = 0;
+        // A runtime may list them by line.
+        for (size_t i = 1; i < lines.line_count; i++) {
+            if (first[i].offset < first[i - 1].offset) {
+                qsort(first, lines.line_count, sizeof *first, compare_leading_u64);
+                break;
+            }
+        }
+    }
+    code->announced_start = start;
+    code->announced = lines;
+    return true;
 }
 
 // False if the part of the record that matters is not all there.
@@ -146,9 +258,19 @@ static bool read_dump_record(struct jit_code *code, uint32_t type, struct cursor
     const char *name = type == DUMP_CODE_LOAD ? cursor_string(&in) : NULL;
     if (in.overrun)
         return false;
-    if (name && code->functions.count < MAX_FUNCTIONS)
-        map_put(&code->dump_names, index)->pointer = (void *)string_pool_keep(&code->names, name);
-    add_function(code, start, size, map_pointer(&code->dump_names, index), window);
+    const union map_value *moved = map_find(&code->dump_functions, index);
+    struct description description = {""};
+    if (!name && moved) {
+        description = code->functions.items[moved->number - 1].description;
+    } else if (name && code->announced.line_count && code->announced_start == start) {
+        description = code->announced;
+        description.name = string_pool_keep(&code->names, name);
+        code->announced = (struct description){0};
+    } else if (name) {
+        description = describe(code, name);
+    }
+    if (add_function(code, start, size, description, window))
+        map_put(&code->dump_functions, index)->number = code->functions.count;
     return true;
 }
 
@@ -170,9 +292,13 @@ size_t jit_code_read_dump(struct jit_code *code, struct cursor in, struct write_
         bool timed = code->dump == DUMP_TIMED && time_ns <= window.latest_ns + SECONDS(1);
         size_t wanted = min_u64(size, MAX_NAME_BYTES) - DUMP_RECORD_HEADER_BYTES;
         size_t present = min_u64(wanted, cursor_left(&record));
-        if (!read_dump_record(code, type, cursor_slice(&record, present),
-                              timed ? (struct write_window){time_ns, time_ns} : window) &&
-            present < wanted)
+        record = cursor_slice(&record, present);
+        bool is_read =
+            type == DUMP_LINES
+                ? read_dump_lines(code, record, present == wanted && size > MAX_NAME_BYTES)
+                : read_dump_record(code, type, record,
+                                   timed ? (struct write_window){time_ns, time_ns} : window);
+        if (!is_read && present < wanted)
             break;
         taken += size;
         cursor_bytes(&in, size);
@@ -211,10 +337,27 @@ uint32_t jit_code_occupant(const struct jit_code *code, uint64_t address, uint64
     return 0;
 }
 
+static struct location_text location_in(const struct jit_code *code,
+                                        const struct function *function, uint64_t address)
+{
+    const struct description *description = &function->description;
+    struct location_text location = {.symbol = description->name};
+    if (!description->line_count)
+        return location;
+    const struct line *lines = code->lines.items + description->first_line;
+    size_t rank =
+        sorted_rank(lines, description->line_count, sizeof *lines, address - function->start);
+    if (rank && lines[rank - 1].number) {
+        location.file = lines[rank - 1].file;
+        location.line = lines[rank - 1].number;
+    }
+    return location;
+}
+
 struct location_text jit_code_locate(struct jit_code *code, uint64_t address, uint64_t first_ns,
                                      uint64_t last_ns)
 {
-    const char *newest = NULL;
+    struct location_text newest = {0};
     const char *other = NULL;
     const struct function *late = NULL;
     bool late_is_unclear = false;
@@ -222,24 +365,28 @@ struct location_text jit_code_locate(struct jit_code *code, uint64_t address, ui
     for (const struct function *function; (function = next_covering(code, address, &position));) {
         if (function->window.earliest_ns > last_ns) {
             bool same_write = late && late->window.latest_ns == function->window.latest_ns;
-            late_is_unclear = same_write && (late_is_unclear || late->name != function->name);
+            late_is_unclear = same_write && (late_is_unclear ||
+                                             late->description.name != function->description.name);
             late = function;
             continue;
         }
-        if (!newest)
-            newest = function->name;
-        else if (function->name != newest)
-            other = function->name;
+        struct location_text found = location_in(code, function, address);
+        if (!newest.symbol)
+            newest = found;
+        else if (found.symbol != newest.symbol)
+            other = found.symbol;
+        else if (found.file != newest.file || found.line != newest.line)
+            newest = (struct location_text){.symbol = found.symbol};
         if (function->window.latest_ns <= first_ns)
             break;
     }
     // Code that ran before anything was said about it: the runtime wrote late, or buffered.
-    if (!newest && late && !late_is_unclear)
-        newest = late->name;
-    if (newest && !other)
-        return (struct location_text){.symbol = newest};
+    if (!newest.symbol && late && !late_is_unclear)
+        newest = location_in(code, late, address);
+    if (newest.symbol && !other)
+        return newest;
     SCOPED(memory)
-    char *text = other  ? string_format("[jit: %s or %s]", other, newest)
+    char *text = other  ? string_format("[jit: %s or %s]", other, newest.symbol)
                  : late ? string_copy("[jit: address reused]")
                         : string_copy("[jit]");
     return (struct location_text){.symbol = string_pool_keep(&code->names, text),

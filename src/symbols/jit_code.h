@@ -6,7 +6,10 @@
 // have been written between two reads of the file. Where that does not settle which function was at
 // an address, the answer names the candidates and does not pick one.
 //
-// Limits: a line or a name of 64 KiB; a function of 256 MiB; 4 million functions.
+// Source lines come from a jitdump's debug records, or else from a name that ends with "FILE:LINE".
+//
+// Limits: a line, a name or a debug record of 64 KiB; a function of 256 MiB; 4 million functions,
+// and as many source lines.
 #pragma once
 
 #include "base/cursor.h"

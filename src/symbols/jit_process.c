@@ -26,7 +26,7 @@ struct jit_frame {
     uint64_t address;
     uint64_t first_ns;
     uint64_t last_ns;
-    const char *name; // as last written
+    struct location_text name; // as last written
 };
 
 struct jit_process {
@@ -175,13 +175,14 @@ void jit_process_name_frames(struct jit_process *jit, struct namer *namer)
         return;
     refresh(jit);
     VECTOR_EACH(frame, &jit->frames) {
-        if (frame->name && !jit->changed)
+        if (frame->name.symbol && !jit->changed)
             continue;
         struct location_text name =
             jit_code_locate(jit->code, frame->address, frame->first_ns, frame->last_ns);
-        if (name.symbol != frame->name)
-            namer_add_named(namer, frame->id, name.symbol, name.flags);
-        frame->name = name.symbol;
+        if (name.symbol != frame->name.symbol || name.file != frame->name.file ||
+            name.line != frame->name.line)
+            namer_add_named(namer, frame->id, name);
+        frame->name = name;
     }
     jit->changed = false;
 }

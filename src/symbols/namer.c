@@ -23,6 +23,8 @@ struct request {
     uint64_t offset;
     struct binary *binary; // NULL for the kernel, and with a name
     char *name;
+    char *file;
+    uint32_t line;
 };
 
 struct batch {
@@ -62,6 +64,7 @@ static void batch_destroy(struct batch *batch)
     VECTOR_EACH(request, &batch->requests) {
         binary_cleanup(&request->binary);
         free(request->name);
+        free(request->file);
     }
     vector_free(&batch->requests);
     free(batch);
@@ -90,6 +93,12 @@ static void flush_forwarded(struct namer *namer, uint32_t epoch)
                       &namer->forwarded);
 }
 
+static void forward_text(struct namer *namer, const char *text)
+{
+    buffer_append(&namer->forwarded, text, strnlen(text, MAX_TEXT_BYTES));
+    vector_push(&namer->forwarded, 0);
+}
+
 static void forward(struct namer *namer, const struct batch *batch, const struct request *request,
                     uint64_t binary, const char *name)
 {
@@ -97,8 +106,9 @@ static void forward(struct namer *namer, const struct batch *batch, const struct
     buffer_varint(&namer->forwarded, request->flags);
     buffer_varint(&namer->forwarded, binary);
     buffer_varint(&namer->forwarded, binary ? request->offset : 0);
-    buffer_append(&namer->forwarded, name, strnlen(name, MAX_TEXT_BYTES));
-    vector_push(&namer->forwarded, 0);
+    forward_text(namer, name);
+    forward_text(namer, request->file ?: "");
+    buffer_varint(&namer->forwarded, request->line);
     if (namer->forwarded.count >= MIB(1))
         flush_forwarded(namer, batch->epoch);
 }
@@ -131,7 +141,10 @@ static const char *kernel_name(struct namer *namer, struct kernel_query *query)
 static void name_without_binary(struct namer *namer, const struct batch *batch,
                                 const struct request *request)
 {
-    struct location_text name = {.symbol = request->name, .flags = request->flags};
+    struct location_text name = {.symbol = request->name,
+                                 .file = request->file,
+                                 .line = request->line,
+                                 .flags = request->flags};
     struct kernel_query query = {.address = request->offset};
     const char *found = name.symbol ? NULL : kernel_name(namer, &query);
     SCOPED(memory)
@@ -249,14 +262,16 @@ void namer_add_kernel(struct namer *namer, frame_id frame, uint64_t address)
     vector_push(&namer->pending->requests, (struct request){.frame = frame, .offset = address});
 }
 
-void namer_add_named(struct namer *namer, frame_id frame, const char *name, uint32_t flags)
+void namer_add_named(struct namer *namer, frame_id frame, struct location_text name)
 {
     // The offset keeps two names for one frame in the order they came.
     vector_push(&namer->pending->requests,
                 (struct request){.frame = frame,
-                                 .flags = flags,
+                                 .flags = name.flags,
                                  .offset = namer->pending->requests.count,
-                                 .name = string_copy(name)});
+                                 .name = string_copy(name.symbol),
+                                 .file = name.file ? string_copy(name.file) : NULL,
+                                 .line = name.line});
 }
 
 void namer_submit(struct namer *namer, uint32_t epoch)

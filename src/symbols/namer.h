@@ -17,7 +17,8 @@ DEFINE_SCOPED(namer)
 void namer_add_native(struct namer *namer, frame_id frame, struct binary *binary,
                       uint64_t file_offset);
 void namer_add_kernel(struct namer *namer, frame_id frame, uint64_t address);
-void namer_add_named(struct namer *namer, frame_id frame, const char *name, uint32_t flags);
+// Copies the strings, of which `unit` is not used.
+void namer_add_named(struct namer *namer, frame_id frame, struct location_text name);
 // Starts on the frames added so far. Their definitions must have been flushed.
 void namer_submit(struct namer *namer, uint32_t epoch);
 

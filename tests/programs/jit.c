@@ -1,5 +1,6 @@
 // A tiny JIT. It runs "jit_first" for 600 ms, then "jit_second" at the same address for 300 ms,
 // and describes them in a perf map ("map") or in a jitdump that it flushes only at exit ("dump").
+// The jitdump puts the loop of the first at line 12 of made.src, and that of the second at line 22.
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,6 +38,17 @@ static void describe(const void *code, const char *name, uint64_t index)
     }
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
+    const struct __attribute__((packed)) {
+        uint64_t head[4];
+        struct __attribute__((packed)) {
+            uint64_t address;
+            uint64_t line;
+            char file[sizeof "made.src"];
+        } entries[2];
+    } lines = {{2 | sizeof lines << 32, 0, (uintptr_t)code, 2},
+               {{(uintptr_t)code, 10 * index + 2, "made.src"},
+                {(uintptr_t)code + sizeof loop - 1, 10 * index + 3, "made.src"}}};
+    fwrite(&lines, sizeof lines, 1, out);
     uint64_t size = 7 * sizeof(uint64_t) + strlen(name) + 1 + sizeof loop;
     const uint64_t record[7] = {size << 32,
                                 (uint64_t)(now.tv_sec * 1000000000 + now.tv_nsec),

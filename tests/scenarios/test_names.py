@@ -293,7 +293,11 @@ class GeneratedCode(Scenario):
 
     def test_an_address_reused_in_a_buffered_jitdump(self):
         profile = self.record_jit(build("jit.c"), "dump")
+        lines = {(row["function"], row["file"], row["line"]) for row in profile.tables["lines"]}
         with timing():
+            self.assertLessEqual(
+                {("jit_first", "made.src", 12), ("jit_second", "made.src", 22)}, lines
+            )
             self.assertAlmostEqual(profile.share("jit_first"), 2 / 3, delta=0.07)
             self.assertAlmostEqual(profile.share("jit_second"), 1 / 3, delta=0.07)
 

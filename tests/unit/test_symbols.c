@@ -113,6 +113,71 @@ static void a_reused_address_is_named_by_time_or_not_at_all(void **state)
         jit_code_read_map(code, cursor_over("2000 10 unfini", 14), (struct write_window){0}), 0);
 }
 
+static void assert_line(struct jit_code *code, uint64_t address, const char *file, uint32_t line)
+{
+    struct location_text found = jit_code_locate(code, address, SECONDS(5), SECONDS(5));
+    assert_string_equal(found.file ?: "", file);
+    assert_int_equal(found.line, line);
+}
+
+static void a_name_in_a_perf_map_may_give_a_line(void **state)
+{
+    SCOPED(jit_code) struct jit_code *code = jit_code_create();
+    add_lines(code,
+              "1000 10 JS:*get size /my app/a.js:12:34\n2000 10 run b.lua:7\n"
+              "3000 10 JS:~ file:///c.mjs:3:1\n4000 10 JS:^read node:fs:40:2\n"
+              "5000 10 RegExp: a:1\n6000 10 void Cache::get(int)\n",
+              0, 1);
+    assert_line(code, 0x1008, "/my app/a.js", 12);
+    assert_line(code, 0x2000, "b.lua", 7);
+    assert_line(code, 0x3000, "/c.mjs", 3);
+    assert_line(code, 0x4000, "node:fs", 40);
+    assert_line(code, 0x5000, "", 0);
+    assert_line(code, 0x6000, "", 0);
+}
+
+static void add_dump_record(struct buffer *dump, uint32_t type, const struct buffer *body)
+{
+    buffer_fixed(dump, type, 4);
+    buffer_fixed(dump, 16 + body->count, 4);
+    buffer_fixed(dump, SECONDS(1), 8);
+    buffer_append(dump, body->items, body->count);
+}
+
+static void a_jitdumps_lines_follow_their_function(void **state)
+{
+    for (uint64_t v8_shift = 0; v8_shift <= 0x40; v8_shift += 0x40) {
+        const uint32_t header[10] = {0x4a695444, 1, sizeof header, 62, v8_shift ? 0xdeadbeef : 0};
+        SCOPED(buffer) struct buffer dump = {0};
+        SCOPED(buffer) struct buffer body = {0};
+        buffer_append(&body, (uint64_t[]){0x1000, 2, 0x1010 + v8_shift, 5}, 32);
+        buffer_append(&body, "a.js", 5);
+        buffer_append(&body, (uint64_t[]){0x1080 + v8_shift, 9}, 16);
+        buffer_append(&body, "\xff", 2);
+        add_dump_record(&dump, 2, &body);
+        body.count = 0;
+        buffer_append(&body, (uint64_t[]){0, 0, 0x1000, 0x100, 7}, 40);
+        buffer_append(&body, "f", 2);
+        add_dump_record(&dump, 0, &body);
+        body.count = 0;
+        buffer_append(&body, (uint64_t[]){0, 0, 0x1000, 0x5000, 0x100, 7}, 48);
+        add_dump_record(&dump, 1, &body);
+
+        // However the file is cut between two reads.
+        for (size_t cut = 0; cut <= dump.count; cut++) {
+            SCOPED(jit_code) struct jit_code *code = jit_code_create();
+            struct write_window window = {0, SECONDS(2)};
+            jit_code_read_dump(code, cursor_over(header, sizeof header), window);
+            size_t taken = jit_code_read_dump(code, cursor_over(dump.items, cut), window);
+            jit_code_read_dump(code, cursor_over(dump.items + taken, dump.count - taken), window);
+            assert_line(code, 0x100f, "", 0);
+            assert_line(code, 0x107f, "a.js", 5);
+            assert_line(code, 0x1080, "a.js", 9);
+            assert_line(code, 0x5010, "a.js", 5);
+        }
+    }
+}
+
 static void sources_are_found_and_split(void **state)
 {
     text_vector maps = {(const char *[]){"/build/=/home/me/", "/other=."}, 2};
@@ -140,6 +205,8 @@ int main(void)
         cmocka_unit_test(kallsyms_text_gives_functions_only),
         cmocka_unit_test(the_kernel_names_addresses_as_kallsyms_does),
         cmocka_unit_test(a_reused_address_is_named_by_time_or_not_at_all),
+        cmocka_unit_test(a_name_in_a_perf_map_may_give_a_line),
+        cmocka_unit_test(a_jitdumps_lines_follow_their_function),
         cmocka_unit_test(sources_are_found_and_split),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
