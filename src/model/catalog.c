@@ -102,5 +102,7 @@ struct locations catalog_locations(const struct catalog *catalog, frame_id frame
 
 const char *catalog_module_name(const struct catalog *catalog, module_id id)
 {
-    return path_base(catalog_string(catalog, catalog_module(catalog, id)->path));
+    const char *path = catalog_string(catalog, catalog_module(catalog, id)->path);
+    // Node's own scripts, such as node:internal/fs/utils, are in no folder.
+    return strncmp(path, "node:", strlen("node:")) == 0 ? path : path_base(path);
 }

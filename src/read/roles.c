@@ -75,6 +75,8 @@ function_roles roles_of(enum step_kind kind, const char *name, const char *modul
         return is_of_pythons_library(unit) ? FUNCTION_OF_RUNTIME : 0;
     case STEP_GO:
         return is_of_gos_library(name) ? FUNCTION_OF_RUNTIME : 0;
+    case STEP_JAVASCRIPT:
+        return text_starts_with(unit, "node:") ? FUNCTION_OF_RUNTIME : 0;
     default:
         return 0;
     }

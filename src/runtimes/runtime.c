@@ -2,11 +2,13 @@
 
 #include "base/text.h"
 #include "runtimes/go/go.h"
+#include "runtimes/node/node.h"
 #include "runtimes/python/python.h"
 
 const struct runtime_type *const all_runtimes[] = {
     &runtime_python,
     &runtime_go,
+    &runtime_node,
     NULL,
 };
 

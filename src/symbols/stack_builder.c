@@ -43,11 +43,13 @@ static bool find_code(void *context, uint64_t address, struct code_range *range)
 {
     struct stack_builder *builder = context;
     const struct mapping *mapping = address_space_find(&builder->task->process->space, address);
-    if (mapping)
-        *range = builder->code->range_of(builder->code, mapping);
-    if (!owner_of(builder, address, range))
-        return mapping != NULL;
-    range->module = NULL;
+    struct code_range found =
+        mapping ? builder->code->range_of(builder->code, mapping) : (struct code_range){0};
+    if (owner_of(builder, address, &found))
+        found.module = NULL;
+    else if (!mapping)
+        return false;
+    *range = found;
     return true;
 }
 
@@ -222,7 +224,8 @@ struct built_stack stack_builder_build(struct stack_builder *builder, const stru
     builder->task = task;
     if (capture->given || has_user_stack(task, capture)) {
         if (code->runtimes)
-            builder->runtimes = runtime_set_find(code->runtimes, task, capture->time_ns);
+            builder->runtimes =
+                runtime_set_find(code->runtimes, task, capture->is_current ? 0 : capture->time_ns);
         struct walk_trace trace = {builder->addresses, 0, MAX_STACK_FRAMES,
                                    builder->stack_pointers};
         built.ending =

@@ -29,7 +29,8 @@ struct stack_capture {
     size_t kernel_count;
     bool has_user;       // false for kernel threads, and late in an exit
     bool is_foreign_abi; // such as 32-bit code; only its pc is of use
-    bool is_still; // the thread is not running, so its caller can copy more instead of joining
+    bool is_still;   // the thread is not running, so its caller can copy more instead of joining
+    bool is_current; // it has just been copied from a thread that is blocked
     struct registers registers;
     struct stack_memory memory;
     struct frame_chain chain; // may be empty

@@ -40,6 +40,7 @@ struct built_stack blocked_call_stack(struct tracker *tracker, struct task *task
             .time_ns = time_ns,
             .has_user = true,
             .is_still = true,
+            .is_current = true,
             .memory = {copy, call->sp, proc_read_memory((pid_t)task->tid, call->sp, copy, size)},
         };
         register_set(&capture.registers, REGISTER_SP, call->sp);
