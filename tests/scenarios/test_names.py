@@ -328,6 +328,9 @@ class GeneratedCode(Scenario):
             with self.subTest(flag):
                 profile = self.record_jit("node", flag, "hot.js")
                 with timing():
-                    self.assertRegex(profile.tables["functions"][0]["function"], r"^\w+:\W*fib ")
+                    # The first is from the file, where sonde cannot read that version of Node.
+                    self.assertRegex(
+                        profile.tables["functions"][0]["function"], r"^\w+:\W*fib |^fib$"
+                    )
                     self.assertGreater(profile.tables["functions"][0]["self_ratio"], 0.6)
                     self.assertGreater(profile.quality["whole_stack_ratio"], 0.9)
