@@ -30,6 +30,8 @@ class Case:
     # The function that the profiler would charge, given a stack's frames of the language,
     # outermost first. None leaves the sample out.
     charged_function: Callable[[list[str]], str | None] = lambda own: own[-1] if own else None
+    # Samples in this native function are left out too.
+    uncharged: str = ""
 
 
 @dataclasses.dataclass
@@ -58,7 +60,7 @@ def add_stacks(tally: Tally, case: Case, folder: pathlib.Path) -> None:
         own = [frame for frame in frames if frame in of_language]
         tally.named_frames += int(weight) * len(own)
         tally.unnamed_frames += int(weight) * sum(bool(UNNAMED.fullmatch(f)) for f in frames)
-        if function := case.charged_function(own):
+        if case.uncharged not in frames and (function := case.charged_function(own)):
             tally.charged[function] += int(weight)
 
 
