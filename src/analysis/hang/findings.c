@@ -56,8 +56,9 @@ static void find_lively(struct hang *hang)
     VECTOR_EACH(thread, &hang->threads)
         hang_process(hang, thread->thread.pid)->is_lively |=
             thread->inspected && !thread->stuck && !thread->status.idle;
+    // An idle task may get work, as from the network or a timer, and then wake the others.
     VECTOR_EACH(task, &hang->tasks)
-        hang_process(hang, task->pid)->is_lively |= !task->status.closed && !task->status.idle;
+        hang_process(hang, task->pid)->is_lively |= !task->status.closed;
 }
 
 // Idle holders count only where there are no others.

@@ -74,4 +74,7 @@ const struct runtime_type runtime_go = {
     .owns_code = go_owns_code,
     .step = go_step,
     .finish_walk = go_add_outer_frames,
+    .explain_wait = go_explain_wait,
+    .list_tasks = go_list_goroutines,
+    .collected_heap_bytes = go_heap_bytes,
 };

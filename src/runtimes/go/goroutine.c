@@ -36,7 +36,6 @@ bool goroutine_read(struct runtime *runtime, uint64_t address, struct goroutine 
         .sp = word_in(saved, at[GO_SAVED_SP]),
         .pc = word_in(saved, at[GO_SAVED_PC]),
         .started_at = word_in(bytes, at[GO_TASK_STARTED_AT]),
-        .function = word_in(bytes, at[GO_TASK_FUNCTION]),
         .waiter = word_in(bytes, at[GO_TASK_WAITER]),
     };
     return word_in(saved, at[GO_SAVED_TASK]) == address;
@@ -55,24 +54,10 @@ enum stack_ending goroutine_walk(struct runtime *runtime, const struct goroutine
     if (goroutine->sp < goroutine->stack_start || goroutine->sp >= goroutine->stack_end)
         return STACK_CUT_NO_RULE;
     size_t size = min_u64(goroutine->stack_end - goroutine->sp, MAX_STACK_BYTES);
-    SCOPED(memory) uint8_t *bytes = memory_resize(NULL, size, 1);
-    struct stack_memory copy = {bytes, goroutine->sp,
-                                runtime->memory.read(&runtime->memory, goroutine->sp, bytes, size)};
     struct frame_state frame = {.interrupted =
                                     go_reader_place(runtime, goroutine->pc).start + runtime->bias ==
                                     goroutine->pc};
     register_set(&frame.registers, REGISTER_SP, goroutine->sp);
     register_set(&frame.registers, REGISTER_PC, goroutine->pc);
-    enum step_result result = STEP_DONE;
-    while (result == STEP_DONE && trace->count < trace->capacity) {
-        uint64_t address = frame_state_address(&frame);
-        if (!go_reader_place(runtime, address).is_go || (address & WORD_TAG_MASK))
-            return STACK_CUT_NO_RULE;
-        frame.token = 0;
-        result = go_step(runtime, &copy, &frame);
-        walk_trace_add(trace, frame.token ?: address, 0);
-    }
-    return result == STEP_ROOT     ? STACK_WHOLE
-           : result == STEP_FAILED ? STACK_CUT_NO_RULE
-                                   : STACK_CUT_DEPTH;
+    return go_walk_live(runtime, frame, size, trace);
 }

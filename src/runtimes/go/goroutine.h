@@ -22,8 +22,7 @@ struct goroutine {
     uint64_t sp;
     uint64_t pc;
     uint64_t started_at; // a return address
-    uint64_t function;
-    uint64_t waiter; // the first of its places in channels' queues
+    uint64_t waiter;     // the first of its places in channels' queues
 };
 
 // False if there is none at that address.

@@ -13,16 +13,18 @@ enum go_field {
     GO_TASK_STATUS,
     GO_TASK_ID,
     GO_TASK_STARTED_AT,
-    GO_TASK_FUNCTION,
     GO_TASK_WAITER,
     GO_SAVED_SP,
     GO_SAVED_PC,
     GO_SAVED_TASK,
     GO_THREAD_C_CALLS, // how many it has begun
+    GO_WAITER_TASK,    // of a place in the queue of a channel or a semaphore
+    GO_WAITER_ITEM,    // the semaphore
     GO_WAITER_CHANNEL,
     GO_WAITER_NEXT, // of the same goroutine, in a select
     GO_CHANNEL_ITEM_TYPE,
     GO_SPAN_STATE, // of a run of pages in the heap
+    GO_SPAN_PAGES,
     GO_SPAN_OBJECTS,
     GO_SPAN_OBJECT_BYTES,
     GO_FIELD_COUNT,

@@ -106,7 +106,7 @@ static void take_module(const uint64_t *words, struct go_program *program)
     program->table = (struct go_span){words[MODULE_HEADER],
                                       words[MODULE_LAST_PART] + words[MODULE_LAST_PART + 1]};
     program->text = (struct go_span){words[MODULE_TEXT], words[MODULE_HIGHEST_PC]};
-    program->variables = (struct go_span){words[MODULE_VARIABLES], words[MODULE_VARIABLES + 1]};
+    memcpy(program->variables, words + MODULE_VARIABLES, sizeof program->variables);
     program->types = (struct go_span){later[MODULE_TYPES], later[MODULE_TYPES + 1]};
     program->function_data = later[MODULE_FUNCTION_DATA];
 }

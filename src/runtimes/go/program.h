@@ -22,7 +22,7 @@ struct go_program {
     unsigned minor; // 0 if it is older than the oldest, or does not say
     struct go_span table;
     struct go_span text;
-    struct go_span variables; // those that have pointers and start as zeros
+    struct go_span variables[2]; // that start as zeros: with pointers, and without
     struct go_span types;
     uint64_t function_data; // what a function's offsets to its other data count from
 };

@@ -6,6 +6,9 @@
 #include "runtimes/go/layout.h"
 #include "runtimes/runtime.h"
 
+#define CALL_SP 7
+#define CALL_PC 8
+
 // What holds for every process that runs one file. All but the first two are read when needed.
 struct go_file {
     struct go_program program;
@@ -22,6 +25,7 @@ struct go_reader {
     bool has_noted_version;
     struct map c_calls; // by goroutine; see outer_frames.c
     uint64_t lost_c_callers;
+    uint64_t span_list; // its address, once that is found
 };
 
 // NULL if the version is not known, or the table cannot be read. The user is told.
@@ -42,6 +46,17 @@ bool go_owns_code(struct runtime *runtime, uint64_t address, struct code_range *
 enum step_result go_step(struct runtime *runtime, const struct stack_memory *copy,
                          struct frame_state *frame);
 
+// Appends the frames that the process's memory gives now, reading at most `size` bytes of stack.
+enum stack_ending go_walk_live(struct runtime *runtime, struct frame_state frame, size_t size,
+                               struct walk_trace *trace);
+
 // outer_frames.c
 void go_add_outer_frames(struct runtime *runtime, struct runtime_walk *walk);
 void go_forget_c_calls(struct runtime *runtime);
+
+// waits.c
+void go_list_goroutines(struct runtime *runtime, struct task_visitor visitor);
+bool go_explain_wait(struct runtime *runtime, const uint64_t *call, struct runtime_wait *wait);
+
+// heap.c
+uint64_t go_heap_bytes(struct runtime *runtime);

@@ -176,3 +176,23 @@ enum step_result go_step(struct runtime *runtime, const struct stack_memory *cop
         enter_function(runtime, frame);
     return result;
 }
+
+enum stack_ending go_walk_live(struct runtime *runtime, struct frame_state frame, size_t size,
+                               struct walk_trace *trace)
+{
+    uint64_t sp = frame.registers.values[REGISTER_SP];
+    SCOPED(memory) uint8_t *bytes = memory_resize(NULL, size, 1);
+    struct stack_memory copy = {bytes, sp, runtime->memory.read(&runtime->memory, sp, bytes, size)};
+    enum step_result result = STEP_DONE;
+    while (result == STEP_DONE && trace->count < trace->capacity) {
+        uint64_t address = frame_state_address(&frame);
+        if (!go_reader_place(runtime, address).is_go || (address & WORD_TAG_MASK))
+            return STACK_CUT_NO_RULE;
+        frame.token = 0;
+        result = go_step(runtime, &copy, &frame);
+        walk_trace_add(trace, frame.token ?: address, 0);
+    }
+    return result == STEP_ROOT     ? STACK_WHOLE
+           : result == STEP_FAILED ? STACK_CUT_NO_RULE
+                                   : STACK_CUT_DEPTH;
+}

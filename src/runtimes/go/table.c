@@ -323,3 +323,17 @@ size_t go_table_locate(struct go_table *table, uint64_t address, struct location
         locations[count++] = location_at(table, &record, record.name, distance);
     return count;
 }
+
+// A name starts with its package's path. Those of the runtime's assembly code have none.
+bool go_name_is_of_library(const char *name)
+{
+    static const char folders[] =
+        "archive,bufio,bytes,cmp,compress,container,context,crypto,database,debug,embed,encoding,"
+        "errors,expvar,flag,fmt,go,hash,html,image,index,internal,io,iter,log,maps,math,mime,net,"
+        "os,path,plugin,reflect,regexp,runtime,slices,sort,strconv,strings,structs,sync,syscall,"
+        "testing,text,time,type,unicode,unique,vendor,weak";
+    size_t length = strcspn(name, "./:");
+    SCOPED(memory) char *folder = string_copy_part(name, length);
+    bool is_host = name[length] == '.' && name[strcspn(name, "/[(")] == '/'; // go.uber.org/zap
+    return !name[length] || (!is_host && text_list_contains(folders, folder));
+}

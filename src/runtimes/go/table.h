@@ -49,3 +49,6 @@ bool go_table_is_inlined(const struct go_table *table, const struct go_function 
 // As in Go's own stacks, wrappers around other functions are left out, and type arguments are
 // "[...]". The strings last as long as the table.
 size_t go_table_locate(struct go_table *table, uint64_t address, struct location_text *locations);
+
+// Whether a function of that name is of the runtime or the standard library.
+bool go_name_is_of_library(const char *name);
