@@ -73,21 +73,29 @@ struct unwind_rule machine_edge_rule(const struct blob *blob, uint64_t pc)
                                           : (struct unwind_rule){.kind = RULE_NONE};
 }
 
-bool machine_returns_between(const struct blob *blob, uint64_t start, uint64_t end)
+// A branch has its distance, in instructions, in that many bits from that one up.
+static uint64_t target_of(uint64_t pc, uint32_t instruction, unsigned first, unsigned bits)
 {
-    struct cursor code = blob_code(blob, start & ~UINT64_C(3), end);
-    while (cursor_left(&code)) {
-        if (cursor_u32(&code) == RET)
-            return true;
-    }
-    return false;
+    return pc + (uint64_t)(4 * ((int32_t)(instruction << (32 - first - bits)) >> (32 - bits)));
+}
+
+struct machine_instruction machine_decode(const struct blob *blob, uint64_t pc)
+{
+    uint32_t code = instruction_at(blob, pc);
+    if (code >> 26 == 0x05) // b
+        return (struct machine_instruction){JUMPS, 4, target_of(pc, code, 0, 26)};
+    if (code >> 24 == 0x54 || (code >> 25 & 0x3f) == 0x1a) // b.cond, cbz or cbnz
+        return (struct machine_instruction){MAY_JUMP, 4, target_of(pc, code, 5, 19)};
+    if ((code >> 25 & 0x3f) == 0x1b) // tbz or tbnz
+        return (struct machine_instruction){MAY_JUMP, 4, target_of(pc, code, 5, 14)};
+    return (struct machine_instruction){jumps(code) ? LEAVES : GOES_ON, code ? 4 : 0};
 }
 
 bool machine_follows_call(const struct blob *blob, uint64_t pc, uint64_t *target)
 {
     uint32_t last = instruction_at(blob, pc - 4);
     bool is_direct = last >> 26 == 0x25; // bl
-    *target = is_direct ? pc - 4 + (uint64_t)((int32_t)(last << 6) >> 4) : 0;
+    *target = is_direct ? target_of(pc - 4, last, 0, 26) : 0;
     return is_direct || (last & 0xfffffc1fU) == 0xd63f0000U; // blr
 }
 

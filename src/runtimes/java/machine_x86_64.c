@@ -3,6 +3,10 @@
 // any other. The interpreter and most stubs keep it as a frame pointer.
 #include "runtimes/java/machine.h"
 
+#if SONDE_HAS_ZYDIS
+#include <Zydis/Zydis.h>
+#endif
+
 enum {
     ANY = -1, // in a pattern
     END = -2,
@@ -109,16 +113,28 @@ struct unwind_rule machine_edge_rule(const struct blob *blob, uint64_t pc)
     return rule;
 }
 
-bool machine_returns_between(const struct blob *blob, uint64_t start, uint64_t end)
+struct machine_instruction machine_decode(const struct blob *blob, uint64_t pc)
 {
-    if (is_after_frame(blob, start))
-        return true;
-    struct cursor code = blob_code(blob, start, end);
-    for (const uint8_t *at = code.at; (at = memchr(at, POP_RBP, (size_t)(code.end - at))); at++) {
-        if (ends_frame(blob, start + (uint64_t)(at - code.at)))
-            return true;
-    }
-    return false;
+    struct machine_instruction found = {0};
+#if SONDE_HAS_ZYDIS
+    ZydisDecoder decoder;
+    ZydisDecodedInstruction decoded;
+    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    struct cursor code = blob_code(blob, pc, blob->code_end);
+    if (pc < blob->code_start || !cursor_left(&code) ||
+        !ZYAN_SUCCESS(
+            ZydisDecoderDecodeInstruction(&decoder, NULL, code.at, cursor_left(&code), &decoded)))
+        return found;
+    found.size = decoded.length;
+    found.target = pc + decoded.length + decoded.raw.imm[0].value.u;
+    if (decoded.meta.category == ZYDIS_CATEGORY_COND_BR)
+        found.flow = MAY_JUMP;
+    else if (decoded.meta.category == ZYDIS_CATEGORY_UNCOND_BR)
+        found.flow = decoded.raw.imm[0].is_relative ? JUMPS : LEAVES;
+    else if (decoded.meta.category == ZYDIS_CATEGORY_RET)
+        found.flow = LEAVES;
+#endif
+    return found;
 }
 
 bool machine_follows_call(const struct blob *blob, uint64_t pc, uint64_t *target)

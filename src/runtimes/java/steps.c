@@ -123,7 +123,7 @@ static enum step_result step_from_listed_return(const struct step *step)
     if (is_deoptimised(step->blob, pc) && !stack_read(step->copy, slot, &pc))
         return step_past_copy(frame, slot);
     if (pc > step->blob->code_start && pc <= step->blob->code_end)
-        frame->token = scopes_token(step->jvm, step->blob, pc - 1);
+        frame->token = scopes_token(step->jvm, step->blob, pc);
     enum step_result result =
         unwind_rule_step(whole_frame_rule(step->blob->frame_bytes), step->copy, frame);
     return result != STEP_DONE || code_cache_has(&step->jvm->code, value_of(frame, REGISTER_PC))
@@ -147,7 +147,7 @@ static enum step_result step_from_compiled(const struct step *step)
         if (try_rule(step, NO_FRAME_RULE))
             return STEP_DONE;
     }
-    frame->token = scopes_token(step->jvm, blob, frame_state_address(frame));
+    frame->token = scopes_token(step->jvm, blob, pc);
     struct unwind_rule edge = machine_edge_rule(blob, pc);
     if (frame->interrupted && edge.kind != RULE_NONE && try_rule(step, edge))
         return STEP_DONE;
