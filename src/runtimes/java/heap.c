@@ -1,5 +1,7 @@
 #include "runtimes/java/heap.h"
 
+#include "runtimes/java/z_references.h"
+
 // A space is filled from its bottom to its top. `place` holds its address.
 static uint64_t space_used(const struct jvm *jvm, uint64_t place, uint64_t bottom, uint64_t top)
 {

@@ -108,7 +108,7 @@ static void finish_walk(struct runtime *runtime, struct runtime_walk *walk)
 static bool explain_wait(struct runtime *runtime, const uint64_t *call, struct runtime_wait *wait)
 {
     struct jvm *jvm = readable(runtime);
-    return jvm && java_explain_wait(jvm, wait);
+    return jvm && java_explain_wait(jvm, call, wait);
 }
 
 static uint64_t collected_heap_bytes(struct runtime *runtime)

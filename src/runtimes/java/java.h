@@ -6,7 +6,7 @@
 //   methods.h     a method's name, file and lines
 //   scopes.h      the methods that are inlined at a place in compiled code
 //   steps.h       from a frame to its caller; machine.h has what depends on the CPU
-//   objects.h     the fields of objects on the Java heap
+//   objects.h     the fields of objects on the Java heap; z_references.h follows them under ZGC
 //   threads.h     Java's threads; waits.h says what they wait for
 //   heap.h        how much of the Java heap is in use
 #pragma once

@@ -107,7 +107,17 @@
                            "ZGlobalsForVMStructs::_ZPointerLoadBadMask")                          \
     OPTIONAL(x_globals, "XGlobalsForVMStructs::_instance_p")                                      \
     OPTIONAL(x_stale_mask, "XGlobalsForVMStructs::_XAddressBadMask")                              \
-    OPTIONAL(mirror_class, "java_lang_Class::_klass_offset")                                      \
+    OPTIONAL(x_offset_mask, "XGlobalsForVMStructs::_XAddressOffsetMask")                          \
+    OPTIONAL(z_offset_mask, "ZGlobalsForVMStructs::_ZAddressOffsetMask")                          \
+    OPTIONAL(z_heap_bytes, "ZHeap")                                                               \
+    OPTIONAL(z_page_table, "ZHeap::_page_table")                                                  \
+    OPTIONAL(z_forwarding, "ZHeap::_forwarding_table|XHeap::_forwarding_table")                   \
+    OPTIONAL(z_granules, "ZGranuleMapForForwarding::_map")                                        \
+    OPTIONAL(z_table_page, "ZForwarding::_virtual")                                               \
+    OPTIONAL(z_table_shift, "ZForwarding::_object_alignment_shift")                               \
+    OPTIONAL(z_table_length, "ZForwarding::_entries")                                             \
+    OPTIONAL(z_table_bytes, "ZForwarding")                                                        \
+    OPTIONAL(x_table_bytes, "XForwarding")                                                        \
     OPTIONAL(first_thread, "Threads::_thread_list")                                               \
     OPTIONAL(thread_next, "JavaThread::_next")                                                    \
     OPTIONAL(thread_list, "ThreadsSMRSupport::_java_thread_list")                                 \

@@ -58,12 +58,16 @@ static bool append_parameters(struct buffer *out, const char *signature)
     return true;
 }
 
-// The named module of a class, or else the jar that it came from. The caller frees it.
+// The named module of a class, or else the jar that it came from, or "". NULL if that cannot be
+// read, as during a collection. The caller frees it.
 static char *read_module(struct jvm *jvm, uint64_t class)
 {
     uint64_t mirror = object_of_handle(jvm, class + jvm->at.class_mirror);
-    char *name =
-        object_text(jvm, object_at(jvm, object_at(jvm, mirror, CLASS_MODULE), MODULE_NAME));
+    uint64_t module = object_at(jvm, mirror, CLASS_MODULE);
+    // While the JVM starts there is only the base module, which its classes are not yet told of.
+    if (!module && !jvm->history.collection_count && object_is(jvm, mirror, "java/lang/Class"))
+        return string_copy("java.base");
+    char *name = object_text(jvm, object_at(jvm, module, MODULE_NAME));
     if (name)
         return name;
     uint64_t source = object_at(jvm, object_at(jvm, mirror, CLASS_DOMAIN), DOMAIN_SOURCE);
@@ -75,10 +79,9 @@ static char *read_module(struct jvm *jvm, uint64_t class)
         char *part = strsep(&rest, "/!");
         last = text_ends_with(part, ".jar") || text_ends_with(part, ".war") ? part : last;
     }
-    return last ? string_copy(last) : NULL;
+    return path ? string_copy(last ?: "") : NULL;
 }
 
-// The first answer stands, so that a function does not come to have two modules.
 static const char *module_of(struct jvm *jvm, uint64_t class, const char *class_name)
 {
     struct method_table *table = &jvm->methods;
@@ -86,7 +89,7 @@ static const char *module_of(struct jvm *jvm, uint64_t class, const char *class_
     union map_value *known = map_put(&table->modules, key);
     if (!known->pointer) {
         SCOPED(memory) char *name = read_module(jvm, class);
-        known->pointer = (void *)string_pool_keep(&table->names, name ?: "");
+        known->pointer = name ? (void *)string_pool_keep(&table->names, name) : NULL;
     }
     return known->pointer;
 }

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "runtimes/java/jvm.h"
+#include "runtimes/java/z_references.h"
 
 enum {
     MAX_SUPERCLASSES = 64,
@@ -88,34 +88,10 @@ static const struct object_reader *encoding_of(struct jvm *jvm)
     return reader;
 }
 
-bool jvm_has_generational_z(const struct jvm *jvm)
-{
-    return jvm->at.uses_z && (jvm->version > 21 || jvm->at.z_has_generations);
-}
-
-// ZGC keeps a colour in each reference, which says whether the object may have moved since.
-static uint64_t remove_colour(const struct jvm *jvm, uint64_t reference)
-{
-    const struct vm_layout *at = &jvm->at;
-    bool is_generational = jvm_has_generational_z(jvm);
-    bool is_named_x = at->x_globals && !is_generational;
-    if (jvm->objects.wants_current) {
-        uint64_t globals = jvm_word(jvm, is_named_x ? at->x_globals : at->z_globals);
-        uint64_t mask = jvm_word(jvm, globals + (is_named_x ? at->x_stale_mask : at->z_stale_mask));
-        if (reference & jvm_word(jvm, mask))
-            return 0;
-    }
-    if (!is_generational)
-        return reference;
-    // On x86-64 the address starts just above the one of bits 12 to 15 that is set.
-    return reference >>
-           (NATIVE_ELF_MACHINE == EM_X86_64 ? 13 + __builtin_ctzll(reference >> 12 | 8) : 16);
-}
-
 uint64_t object_of_root(struct jvm *jvm, uint64_t address)
 {
     uint64_t reference = jvm_word(jvm, address);
-    return jvm->at.uses_z ? remove_colour(jvm, reference) : reference;
+    return jvm->at.uses_z ? z_reference_follow(jvm, reference) : reference;
 }
 
 uint64_t object_of_handle(struct jvm *jvm, uint64_t address)

@@ -43,9 +43,7 @@ struct object_reader {
     uint64_t class_base;
     unsigned reference_shift;
     unsigned class_shift;
-    // ZGC mends a reference to an object that it has moved only when the program loads it. The old
-    // copy will do for what never changes. Set this to read anything else.
-    bool wants_current;
+    uint64_t z_pages[2]; // see z_references.c
 };
 
 enum {
@@ -75,5 +73,3 @@ uint64_t object_at(struct jvm *jvm, uint64_t object, enum java_field field);
 uint64_t object_number(struct jvm *jvm, uint64_t object, enum java_field field, size_t size);
 // A String in UTF-8. The caller frees it.
 char *object_text(struct jvm *jvm, uint64_t string);
-// Whether the collector is ZGC with generations, which in Java 21 is one of two.
-bool jvm_has_generational_z(const struct jvm *jvm);

@@ -1,12 +1,14 @@
 #include "runtimes/java/waits.h"
 
 #include <inttypes.h>
+#include <sys/syscall.h>
 
 #include "base/text.h"
 
 // The bits of a thread's status, as the JVM Tool Interface specifies them.
 enum {
     WAITS_WITHOUT_TIMEOUT = 0x10,
+    WAITS_WITH_TIMEOUT = 0x20,
     SLEEPS = 0x40,
     IS_PARKED = 0x200,
     ENTERS_MONITOR = 0x400,
@@ -129,8 +131,7 @@ static void explain_awaiting(struct jvm *jvm, struct runtime_wait *wait, uint64_
     uint64_t joined = object_number(jvm, object, THREAD_ADDRESS, 8);
     if (joined && joined != java_thread_current(jvm)) {
         wait->kind = WAIT_JOIN;
-        SCOPED(memory) char *name = object_text(jvm, object_at(jvm, object, THREAD_NAME));
-        buffer_format(&wait->text, "thread \"%s\" to end", name ?: "?");
+        buffer_append_text(&wait->text, "a thread to exit");
         return add_holder(jvm, wait, joined);
     }
     wait->kind = WAIT_WAKE_UP;
@@ -154,10 +155,8 @@ static void explain_parked(struct jvm *jvm, struct runtime_wait *wait, uint64_t 
         add_holder(jvm, wait, thread_of_object(jvm, owner));
 }
 
-static bool is_jvms_own(struct jvm *jvm, uint64_t thread)
+static bool is_jvms_own(struct jvm *jvm, uint64_t object)
 {
-    jvm->objects.wants_current = false;
-    uint64_t object = java_thread_object(jvm, thread);
     uint64_t group = object_at(jvm, details_of(jvm, object), THREAD_GROUP);
     SCOPED(memory) char *group_name = object_text(jvm, object_at(jvm, group, GROUP_NAME));
     SCOPED(memory) char *name = object_text(jvm, object_at(jvm, object, THREAD_NAME));
@@ -176,23 +175,41 @@ static bool waits_for_work(struct jvm *jvm, uint64_t object, uint64_t blocker, u
            object_is(jvm, awaited, "java/util/TaskQueue");
 }
 
-static bool explain_as_own(struct runtime_wait *wait)
+static bool is_started_by_jvm(const struct jvm *jvm)
 {
-    wait->kind = WAIT_WAKE_UP;
-    wait->is_idle = true;
-    buffer_append_text(&wait->text, "work from the JVM");
-    return true;
+    const union map_value *noted =
+        map_find(&jvm->threads.of_library, (uint32_t)jvm->runtime.memory.tid);
+    return noted && noted->number;
 }
 
-static bool explain(struct jvm *jvm, struct runtime_wait *wait)
+// The first thread of `java` only joins the one that runs main(). A join waits on a futex that
+// holds that thread's id.
+static bool is_launcher(const struct jvm *jvm, const uint64_t *call)
+{
+    return jvm->runtime.memory.tid == jvm->runtime.memory.pid && call[0] == SYS_futex &&
+           (uint32_t)call[3] && map_find(&jvm->threads.by_tid, (uint32_t)call[3]);
+}
+
+// One of the JVM's own threads is idle unless it is stuck on something such as its log.
+static bool explain_as_own(uint64_t call_number, struct runtime_wait *wait)
+{
+    static const uint64_t idle_calls[] = {SYS_futex,      SYS_clock_nanosleep, SYS_nanosleep,
+                                          SYS_accept,     SYS_wait4,           SYS_waitid,
+#ifdef SYS_epoll_wait
+                                          SYS_epoll_wait,
+#endif
+                                          SYS_epoll_pwait};
+    for (size_t i = 0; i < COUNT_OF(idle_calls); i++)
+        wait->is_idle |= call_number == idle_calls[i];
+    return wait->is_idle;
+}
+
+bool java_explain_wait(struct jvm *jvm, const uint64_t *call, struct runtime_wait *wait)
 {
     const struct vm_layout *at = &jvm->at;
     uint64_t thread = java_thread_current(jvm);
-    if (!thread) {
-        const union map_value *of_library =
-            map_find(&jvm->threads.of_library, (uint32_t)jvm->runtime.memory.tid);
-        return of_library && of_library->number && explain_as_own(wait);
-    }
+    if (!thread)
+        return (is_started_by_jvm(jvm) || is_launcher(jvm, call)) && explain_as_own(call[0], wait);
     uint64_t object = java_thread_object(jvm, thread);
     uint64_t status = object_number(jvm, details_of(jvm, object), THREAD_STATUS, 4);
     uint64_t entering = jvm_word(jvm, thread + at->thread_entering);
@@ -206,6 +223,7 @@ static bool explain(struct jvm *jvm, struct runtime_wait *wait)
     uint64_t mounted = at->thread_mounted ? object_of_handle(jvm, thread + at->thread_mounted) : 0;
     uint64_t blocker = status & IS_PARKED ? object_at(jvm, mounted ?: object, THREAD_BLOCKER) : 0;
     wait->closed = status & WAITS_WITHOUT_TIMEOUT;
+    wait->has_timeout = status & WAITS_WITH_TIMEOUT && !(status & SLEEPS);
     if (awaiting) {
         explain_awaiting(jvm, wait, awaiting);
     } else if (status & IS_PARKED) {
@@ -215,18 +233,10 @@ static bool explain(struct jvm *jvm, struct runtime_wait *wait)
         buffer_append_text(&wait->text, "a timer");
     } else {
         wait->closed = false;
-        return is_jvms_own(jvm, thread) && explain_as_own(wait);
+        return is_jvms_own(jvm, object) && explain_as_own(call[0], wait);
     }
     uint64_t awaited = awaiting ? object_of_monitor(jvm, awaiting) : 0;
     wait->is_idle = wait->kind != WAIT_LOCK && wait->kind != WAIT_JOIN &&
-                    (waits_for_work(jvm, object, blocker, awaited) || is_jvms_own(jvm, thread));
+                    (waits_for_work(jvm, object, blocker, awaited) || is_jvms_own(jvm, object));
     return true;
-}
-
-bool java_explain_wait(struct jvm *jvm, struct runtime_wait *wait)
-{
-    jvm->objects.wants_current = true;
-    bool is_explained = explain(jvm, wait);
-    jvm->objects.wants_current = false;
-    return is_explained;
 }

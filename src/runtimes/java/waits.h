@@ -11,4 +11,4 @@
 // Call it with each stack of a blocked thread. It tells the JVM's own threads from a library's.
 void java_note_blocked_stack(struct jvm *jvm, const struct walk_trace *trace);
 // See `explain_wait` in struct runtime_type.
-bool java_explain_wait(struct jvm *jvm, struct runtime_wait *wait);
+bool java_explain_wait(struct jvm *jvm, const uint64_t *call, struct runtime_wait *wait);
