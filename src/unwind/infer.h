@@ -16,3 +16,17 @@ struct frame_size frame_size_infer(struct code_reader *reader, uint64_t start, u
 // `after_call` says that `pc` is a return address. Gives RULE_NONE where no path to a return is
 // found within 2,000 instructions, and always in a build without Zydis.
 struct unwind_rule rule_infer(struct code_reader *reader, uint64_t pc, bool after_call);
+
+// Where an instruction leads.
+struct instruction_flow {
+    enum {
+        FLOW_GOES_ON,
+        FLOW_MAY_JUMP,
+        FLOW_JUMPS,
+        FLOW_LEAVES, // it returns, or jumps to an address that is not known
+    } kind;
+    uint32_t size; // 0 if it cannot be decoded, and always in a build without Zydis
+    uint64_t target;
+};
+
+struct instruction_flow instruction_flow_infer(struct cursor code, uint64_t pc);

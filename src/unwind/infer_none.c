@@ -10,3 +10,8 @@ struct unwind_rule rule_infer(struct code_reader *reader, uint64_t pc, bool afte
 {
     return (struct unwind_rule){.kind = RULE_NONE};
 }
+
+struct instruction_flow instruction_flow_infer(struct cursor code, uint64_t pc)
+{
+    return (struct instruction_flow){0};
+}

@@ -278,3 +278,22 @@ struct unwind_rule rule_infer(struct code_reader *reader, uint64_t pc, bool afte
     }
     return (struct unwind_rule){.kind = RULE_NONE};
 }
+
+struct instruction_flow instruction_flow_infer(struct cursor code, uint64_t pc)
+{
+    ZydisDecoder decoder;
+    ZydisDecodedInstruction decoded;
+    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    if (!cursor_left(&code) || !ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(
+                                   &decoder, NULL, code.at, cursor_left(&code), &decoded)))
+        return (struct instruction_flow){0};
+    struct instruction_flow flow = {FLOW_GOES_ON, decoded.length,
+                                    pc + decoded.length + decoded.raw.imm[0].value.u};
+    if (decoded.meta.category == ZYDIS_CATEGORY_COND_BR)
+        flow.kind = FLOW_MAY_JUMP;
+    else if (decoded.meta.category == ZYDIS_CATEGORY_UNCOND_BR)
+        flow.kind = decoded.raw.imm[0].is_relative ? FLOW_JUMPS : FLOW_LEAVES;
+    else if (decoded.meta.category == ZYDIS_CATEGORY_RET)
+        flow.kind = FLOW_LEAVES;
+    return flow;
+}

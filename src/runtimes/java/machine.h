@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtimes/java/code_cache.h"
+#include "unwind/infer.h"
 #include "unwind/walker.h"
 
 // An interpreted frame has these at fixed distances below its frame pointer.
@@ -32,19 +33,7 @@ static inline struct unwind_rule whole_frame_rule(uint32_t bytes)
 
 // The rule for an instruction of a prologue or an epilogue; RULE_NONE for any other.
 struct unwind_rule machine_edge_rule(const struct blob *blob, uint64_t pc);
-
-struct machine_instruction {
-    enum {
-        GOES_ON,
-        MAY_JUMP,
-        JUMPS,
-        LEAVES, // it returns, or jumps to an address that is not known
-    } flow;
-    uint32_t size; // 0 if it cannot be decoded, as on x86-64 in a build without Zydis
-    uint64_t target;
-};
-
-struct machine_instruction machine_decode(const struct blob *blob, uint64_t pc);
+struct instruction_flow machine_decode(const struct blob *blob, uint64_t pc);
 // Whether a call ends at `pc`. Sets `target` to what it calls, or to 0 if that is not known.
 bool machine_follows_call(const struct blob *blob, uint64_t pc, uint64_t *target);
 

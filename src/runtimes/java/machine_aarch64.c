@@ -79,16 +79,16 @@ static uint64_t target_of(uint64_t pc, uint32_t instruction, unsigned first, uns
     return pc + (uint64_t)(4 * ((int32_t)(instruction << (32 - first - bits)) >> (32 - bits)));
 }
 
-struct machine_instruction machine_decode(const struct blob *blob, uint64_t pc)
+struct instruction_flow machine_decode(const struct blob *blob, uint64_t pc)
 {
     uint32_t code = instruction_at(blob, pc);
     if (code >> 26 == 0x05) // b
-        return (struct machine_instruction){JUMPS, 4, target_of(pc, code, 0, 26)};
+        return (struct instruction_flow){FLOW_JUMPS, 4, target_of(pc, code, 0, 26)};
     if (code >> 24 == 0x54 || (code >> 25 & 0x3f) == 0x1a) // b.cond, cbz or cbnz
-        return (struct machine_instruction){MAY_JUMP, 4, target_of(pc, code, 5, 19)};
+        return (struct instruction_flow){FLOW_MAY_JUMP, 4, target_of(pc, code, 5, 19)};
     if ((code >> 25 & 0x3f) == 0x1b) // tbz or tbnz
-        return (struct machine_instruction){MAY_JUMP, 4, target_of(pc, code, 5, 14)};
-    return (struct machine_instruction){jumps(code) ? LEAVES : GOES_ON, code ? 4 : 0};
+        return (struct instruction_flow){FLOW_MAY_JUMP, 4, target_of(pc, code, 5, 14)};
+    return (struct instruction_flow){jumps(code) ? FLOW_LEAVES : FLOW_GOES_ON, code ? 4 : 0};
 }
 
 bool machine_follows_call(const struct blob *blob, uint64_t pc, uint64_t *target)

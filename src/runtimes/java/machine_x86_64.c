@@ -3,10 +3,6 @@
 // any other. The interpreter and most stubs keep it as a frame pointer.
 #include "runtimes/java/machine.h"
 
-#if SONDE_HAS_ZYDIS
-#include <Zydis/Zydis.h>
-#endif
-
 enum {
     ANY = -1, // in a pattern
     END = -2,
@@ -113,28 +109,9 @@ struct unwind_rule machine_edge_rule(const struct blob *blob, uint64_t pc)
     return rule;
 }
 
-struct machine_instruction machine_decode(const struct blob *blob, uint64_t pc)
+struct instruction_flow machine_decode(const struct blob *blob, uint64_t pc)
 {
-    struct machine_instruction found = {0};
-#if SONDE_HAS_ZYDIS
-    ZydisDecoder decoder;
-    ZydisDecodedInstruction decoded;
-    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-    struct cursor code = blob_code(blob, pc, blob->code_end);
-    if (pc < blob->code_start || !cursor_left(&code) ||
-        !ZYAN_SUCCESS(
-            ZydisDecoderDecodeInstruction(&decoder, NULL, code.at, cursor_left(&code), &decoded)))
-        return found;
-    found.size = decoded.length;
-    found.target = pc + decoded.length + decoded.raw.imm[0].value.u;
-    if (decoded.meta.category == ZYDIS_CATEGORY_COND_BR)
-        found.flow = MAY_JUMP;
-    else if (decoded.meta.category == ZYDIS_CATEGORY_UNCOND_BR)
-        found.flow = decoded.raw.imm[0].is_relative ? JUMPS : LEAVES;
-    else if (decoded.meta.category == ZYDIS_CATEGORY_RET)
-        found.flow = LEAVES;
-#endif
-    return found;
+    return instruction_flow_infer(blob_code(blob, pc, blob->code_end), pc);
 }
 
 bool machine_follows_call(const struct blob *blob, uint64_t pc, uint64_t *target)

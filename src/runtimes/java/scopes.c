@@ -69,16 +69,16 @@ static struct destination find_destination(const struct jvm *jvm, const struct b
     size_t left_loop = 0; // the count of instructions at that time
     size_t count = 1;
     for (; count < MAX_FOLLOWED_INSTRUCTIONS && pc < next.pc; count++) {
-        struct machine_instruction instruction = machine_decode(blob, pc);
+        struct instruction_flow instruction = machine_decode(blob, pc);
         if (!instruction.size || pc + instruction.size >= next.pc)
             break;
-        if (instruction.flow == LEAVES)
+        if (instruction.kind == FLOW_LEAVES)
             return (struct destination){0};
-        bool goes_back = instruction.flow == MAY_JUMP && instruction.target <= pc &&
+        bool goes_back = instruction.kind == FLOW_MAY_JUMP && instruction.target <= pc &&
                          instruction.target >= blob->code_start;
         if (goes_back && u64_vector_contains(&back_edges, pc)) {
             left_loop = count;
-        } else if (goes_back || instruction.flow == JUMPS) {
+        } else if (goes_back || instruction.kind == FLOW_JUMPS) {
             vector_push(&back_edges, pc);
             pc = instruction.target;
             next = pc < blob->code_start ? (struct place){0} : next_place(jvm, blob, pc + 1);
