@@ -13,10 +13,10 @@ void quality_list_ratios(const struct quality *quality, struct named_ratio ratio
 {
     ratios[0] = (struct named_ratio){"whole_stack_ratio", quality->whole_stack_ratio};
     ratios[1] = (struct named_ratio){"joined_stack_ratio", quality->joined_stack_ratio};
-    ratios[2] = (struct named_ratio){"named_frame_ratio", quality->named_frame_ratio};
-    ratios[3] = (struct named_ratio){"cpu_coverage_ratio", quality->cpu_coverage_ratio};
-    ratios[4] = (struct named_ratio){"late_stack_ratio", quality->late_stack_ratio};
-    ratios[5] = (struct named_ratio){"unread_stack_ratio", quality->unread_stack_ratio};
+    ratios[2] = (struct named_ratio){"late_stack_ratio", quality->late_stack_ratio};
+    ratios[3] = (struct named_ratio){"unread_stack_ratio", quality->unread_stack_ratio};
+    ratios[4] = (struct named_ratio){"named_frame_ratio", quality->named_frame_ratio};
+    ratios[5] = (struct named_ratio){"cpu_coverage_ratio", quality->cpu_coverage_ratio};
 }
 
 char *quality_line(const struct quality *quality)

@@ -1,8 +1,8 @@
 #include "read/functions.h"
 
-#include "base/file.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "read/labels.h"
 #include "read/source_paths.h"
 #include "symbols/demangle.h"
 #include "symbols/signature.h"
@@ -70,6 +70,8 @@ struct frame_functions {
 struct function_table {
     const struct catalog *catalog;
     struct function_table *pair; // may be NULL
+    bool is_older;
+    bool tells_modules_apart;
     struct string_pool strings;
     struct pool keys;
     VECTOR(struct function) functions;
@@ -187,13 +189,15 @@ static function_id intern_of_frame(struct function_table *table, const struct fr
     function.may_lack_unit = frame->kind == FRAME_NAMED && !*function.unit;
     function.may_lack_parameters =
         frame->kind == FRAME_NAMED && text_equals(function.name, function.signature);
-    function.roles = roles_of(function.kind, function.name, file_name, function.unit);
+    bool is_defined_in_file = step_kind_is_source(function.kind) && !*function.unit;
+    function.roles = roles_of(function.kind, function.name, file_name,
+                              is_defined_in_file ? file : function.unit);
     function.language = language_of(&function, file);
     const char *module_path =
         catalog_string(table->catalog, catalog_module(table->catalog, frame->module)->path);
-    function.is_installed =
-        step_kind_is_source(function.kind) &&
-        (source_path_is_installed(file) || source_path_is_installed(module_path));
+    function.is_installed = source_path_is_installed(file) ||
+                            source_path_is_installed(module_path) ||
+                            (function.kind == STEP_PYTHON && source_path_is_command(file));
     return function_table_add(table, function);
 }
 
@@ -282,116 +286,33 @@ size_t function_table_count(const struct function_table *table)
     return table->functions.count;
 }
 
-static uint64_t *count_in_module(struct function_table *table, struct map *counts,
-                                 const struct function *function, const char *text)
+static struct label_set label_set_of(struct function_table *table)
 {
-    uint32_t module = string_pool_intern(&table->strings, function->module);
-    return &map_put(counts, key_pair(module, string_pool_intern(&table->strings, text)))->number;
-}
-
-// Adds the labels that several functions of one module have to `shared`. A static function that was
-// both sampled and traced is there with its unit and without, and counts once.
-static void count_labels(struct function_table *table, struct map *counts,
-                         struct string_pool *shared)
-{
-    SCOPED(map) struct map with_units = {0};
-    VECTOR_EACH(function, &table->functions) {
-        if (*function->unit)
-            ++*count_in_module(table, &with_units, function, function->signature);
-    }
-    VECTOR_EACH(function, &table->functions) {
-        if (function->may_lack_unit &&
-            *count_in_module(table, &with_units, function, function->signature))
-            continue;
-        if (++*count_in_module(table, counts, function, function->label) > 1)
-            string_pool_intern(shared, function->label);
-    }
-}
-
-// The ways to lengthen a label, in the order in which they are tried.
-enum detail {
-    DETAIL_PARAMETERS,
-    DETAIL_UNIT_NAME,
-    DETAIL_UNIT_PATH,
-    DETAIL_COUNT
-};
-
-static char *label_with_unit(const struct function *function, enum detail detail)
-{
-    return string_format("%s (%s)", function->signature,
-                         detail == DETAIL_UNIT_NAME ? path_base(function->unit) : function->unit);
-}
-
-static const char *lengthen(struct function_table *table, const struct function *function,
-                            enum detail detail)
-{
-    if (detail == DETAIL_PARAMETERS)
-        return function->signature;
-    if (!*function->unit)
-        return function->label;
-    SCOPED(memory) char *label = label_with_unit(function, detail);
-    return string_pool_keep(&table->strings, label);
-}
-
-// Adds the labels for which the table's recording does not have this detail at all, as `perf
-// script` has no parameters. They could not be matched if the other table of a pair made them
-// longer.
-static void find_fixed_labels(const struct function_table *table, enum detail detail,
-                              struct string_pool *fixed)
-{
-    SCOPED(string_pool) struct string_pool detailed = {0};
-    VECTOR_EACH(function, &table->functions) {
-        if (!(detail == DETAIL_PARAMETERS ? function->may_lack_parameters
-                                          : function->may_lack_unit))
-            string_pool_intern(&detailed, function->label);
-    }
-    uint32_t detailed_end = string_pool_count(&detailed);
-    VECTOR_EACH(function, &table->functions) {
-        if (*function->label && string_pool_intern(&detailed, function->label) >= detailed_end)
-            string_pool_intern(fixed, function->label);
-    }
-}
-
-static void lengthen_shared_labels(struct function_table *const *tables, size_t count,
-                                   enum detail detail)
-{
-    struct map counts[2] = {0};
-    SCOPED(string_pool) struct string_pool labels = {0}; // the fixed ones, and then the shared
-    for (size_t i = 0; count > 1 && i < count; i++)
-        find_fixed_labels(tables[i], detail, &labels);
-    uint32_t fixed_end = string_pool_count(&labels);
-    for (size_t i = 0; i < count; i++)
-        count_labels(tables[i], &counts[i], &labels);
-    uint32_t shared_end = string_pool_count(&labels);
-    for (size_t i = 0; i < count; i++) {
-        VECTOR_EACH(function, &tables[i]->functions) {
-            // The modules of two recordings may differ in name, so a pair goes by the label alone.
-            uint32_t id = count > 1 ? string_pool_intern(&labels, function->label) : 0;
-            if (count > 1 ? id >= fixed_end && id < shared_end
-                          : *count_in_module(tables[i], &counts[i], function, function->label) > 1)
-                function->label = lengthen(tables[i], function, detail);
-        }
-        map_cleanup(&counts[i]);
-    }
+    return (struct label_set){table->functions.items, table->functions.count, &table->strings};
 }
 
 void function_table_label(struct function_table *table)
 {
-    struct function_table *const tables[] = {table, table->pair};
-    size_t count = table->pair ? 2 : 1;
-    for (size_t i = 0; i < count; i++) {
-        VECTOR_EACH(function, &tables[i]->functions)
-            function->label = function->name;
-    }
-    for (enum detail detail = 0; detail < DETAIL_COUNT; detail++)
-        lengthen_shared_labels(tables, count, detail);
+    if (!table->pair)
+        labels_assign(label_set_of(table), table->tells_modules_apart);
+    else if (table->is_older)
+        labels_assign_pair(label_set_of(table), label_set_of(table->pair));
+    else
+        labels_assign_pair(label_set_of(table->pair), label_set_of(table));
 }
 
-void function_tables_pair(struct function_table *one, struct function_table *other)
+void function_table_tell_modules_apart(struct function_table *table)
 {
-    one->pair = other;
-    other->pair = one;
-    function_table_label(one);
+    table->tells_modules_apart = true;
+    function_table_label(table);
+}
+
+void function_tables_pair(struct function_table *old, struct function_table *new)
+{
+    old->pair = new;
+    old->is_older = true;
+    new->pair = old;
+    function_table_label(old);
 }
 
 bool function_marks_unread(const struct function *function)
@@ -401,13 +322,6 @@ bool function_marks_unread(const struct function *function)
 
 bool function_matches(const struct function *function, const char *pattern)
 {
-    if (text_matches(pattern, function->name) || text_equals(pattern, function->signature))
-        return true;
-    // A label with its unit, which may not have been made yet.
-    size_t length = strlen(function->signature);
-    if (!*function->unit || strncmp(pattern, function->signature, length) != 0)
-        return false;
-    SCOPED(memory) char *with_name = label_with_unit(function, DETAIL_UNIT_NAME);
-    SCOPED(memory) char *with_path = label_with_unit(function, DETAIL_UNIT_PATH);
-    return text_equals(pattern, with_name) || text_equals(pattern, with_path);
+    return text_matches(pattern, function->name) || text_equals(pattern, function->signature) ||
+           label_could_be(function, pattern);
 }

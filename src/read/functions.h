@@ -61,10 +61,12 @@ size_t function_table_count(const struct function_table *table);
 
 // Sets the labels of all functions so far.
 void function_table_label(struct function_table *table);
+// From now on, functions of Python, Java or JavaScript that share a label have their module in it.
+void function_table_tell_modules_apart(struct function_table *table);
 // From now on, a name that is ambiguous in either table gets a longer label in both, so that the
 // labels of two recordings can be matched; but not if one of them has no more than the name.
 // Neither may be labelled once the other is gone.
-void function_tables_pair(struct function_table *one, struct function_table *other);
+void function_tables_pair(struct function_table *old, struct function_table *new);
 // Whether it is the root of a stack whose runtime's frames could not be read.
 bool function_marks_unread(const struct function *function);
 // See text_matches().

@@ -25,13 +25,15 @@ bool source_path_is_native(const char *path)
 
 bool source_path_is_installed(const char *path)
 {
-    // A command that a package installs is a script that only calls into the package.
-    const char *name = path_base(path);
-    bool is_command = name - path >= (ptrdiff_t)strlen("/bin/") &&
-                      text_starts_with(name - strlen("/bin/"), "/bin/") && !strchr(name, '.');
-    return is_command || strstr(path, "/site-packages/") || strstr(path, "/dist-packages/") ||
+    return strstr(path, "/site-packages/") || strstr(path, "/dist-packages/") ||
            strstr(path, "/node_modules/") || strstr(path, "/.m2/repository/") ||
            strstr(path, "/.gradle/caches/");
+}
+
+bool source_path_is_command(const char *path)
+{
+    SCOPED(memory) char *folder = path_directory(path);
+    return text_equals(path_base(folder), "bin") && !strchr(path_base(path), '.');
 }
 
 bool source_path_is_stand_in(const char *path)
