@@ -1,6 +1,7 @@
 #include "analysis/source_file.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -60,7 +61,7 @@ static const char *find_map(const text_vector *maps, const char *path, const cha
             continue;
         size_t old_length = without_final_slashes(*map, (size_t)(equals - *map));
         if (strncmp(path, *map, old_length) == 0 &&
-            (path[old_length] == '/' || !path[old_length])) {
+            (path[old_length] == '/' || !path[old_length] || equals == *map)) {
             *rest = path + old_length;
             return equals + 1;
         }
@@ -72,9 +73,37 @@ char *source_path_map(const text_vector *maps, const char *path)
 {
     const char *rest = NULL;
     const char *folder = find_map(maps, path, &rest);
-    return folder ? string_format("%.*s%s", (int)without_final_slashes(folder, strlen(folder)),
-                                  folder, rest)
-                  : string_copy(path);
+    if (!folder)
+        return string_copy(path);
+    return string_format("%.*s%s%s", (int)without_final_slashes(folder, strlen(folder)), folder,
+                         *folder && *rest && *rest != '/' ? "/" : "", rest);
+}
+
+static bool is_in_package(const char *path)
+{
+    return *path != '/' && text_ends_with(path, ".java");
+}
+
+char *source_path_find(const text_vector *maps, const char *path)
+{
+    static const char *const folders[] = {"", "src/main/java/", "src/test/java/", "src/"};
+    char *mapped = source_path_map(maps, path);
+    if (!is_in_package(path) || !text_equals(path, mapped))
+        return mapped;
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        SCOPED(memory) char *tried = string_format("%s%s", folders[i], path);
+        if (access(tried, F_OK) == 0) {
+            free(mapped);
+            return MOVE(tried);
+        }
+    }
+    return mapped;
+}
+
+const char *source_path_advice(const char *path)
+{
+    return is_in_package(path) ? "Name the folder of the sources with --source-map =FOLDER."
+                               : "If it has moved, use --source-map OLD=NEW.";
 }
 
 bool source_path_is_inside_map(const text_vector *maps, const char *path)

@@ -24,7 +24,12 @@ const char *source_file_line(const struct source_file *file, uint64_t number);
 void source_file_cleanup(struct source_file *file);
 
 // Applies the first "OLD=NEW" whose OLD is a leading part of the path, in whole folder names.
-// The caller frees the result.
+// An empty OLD puts any path under NEW. The caller frees the result.
 char *source_path_map(const text_vector *maps, const char *path);
+// The same for a file that is to be read. Java names only the folders of a package, so its file is
+// sought below the usual folders of sources.
+char *source_path_find(const text_vector *maps, const char *path);
+// What to do about a file that is not there, as a sentence.
+const char *source_path_advice(const char *path);
 // Whether a map applies to the path, and no ".." in the rest of it leads out of the map's folder.
 bool source_path_is_inside_map(const text_vector *maps, const char *path);

@@ -98,7 +98,8 @@ static bool adds_up(const struct column *measure)
 static double samples_behind(const struct captured_table *table, size_t row, const char *measure)
 {
     char name[64];
-    snprintf(name, sizeof name, "%.*s_samples", (int)strcspn(measure, "_"), measure);
+    const char *unit = strrchr(measure, '_') ?: measure + strlen(measure);
+    snprintf(name, sizeof name, "%.*s_samples", (int)(unit - measure), measure);
     return captured_value(table, row, captured_column(table, name) >= 0 ? name : "samples");
 }
 

@@ -5,6 +5,7 @@
 #include "analysis/source_file.h"
 #include "base/child.h"
 #include "base/text.h"
+#include "read/source_paths.h"
 #include "store/recording.h"
 
 enum {
@@ -13,9 +14,10 @@ enum {
 };
 #define MAX_TEXT_BYTES MIB(8)
 
+// Not those of Python or JavaScript, in which settings and their secrets are written too.
 #define SOURCE_SUFFIXES                                                                            \
     "c,h,cc,cpp,cxx,C,hh,hpp,hxx,inc,inl,ipp,tcc,cu,s,S,asm,m,mm,rs,go,zig,d,f,f90,F90,adb,ml,hs," \
-    "swift,y,l,pyx"
+    "swift,y,l,pyx,java"
 
 static bool is_own_recording(const struct analysis_context *context)
 {
@@ -44,13 +46,23 @@ static struct error *read_if_allowed(const struct analysis_context *context, con
     return NULL;
 }
 
+// "" if there is no error. The caller frees it.
+static char *describe_problem(const char *path, const struct error *error)
+{
+    if (!error)
+        return string_copy("");
+    return source_path_is_stand_in(path)
+               ? string_format("%s is no file, so its lines have no text.", path)
+               : string_format("Cannot show %s. %s", error->message, source_path_advice(path));
+}
+
 // `keys` are a file and a line, in order, and all of one file.
 static void write_file(const struct analysis_context *context, const uint64_t *keys, size_t count,
                        bool is_own, struct json *json, size_t *room)
 {
     string_id id = (string_id)(keys[0] >> 32);
     const char *recorded = catalog_string(context->catalog, id);
-    SCOPED(memory) char *path = source_path_map(&context->options->source_maps, recorded);
+    SCOPED(memory) char *path = source_path_find(&context->options->source_maps, recorded);
     SCOPED(source_file) struct source_file file = {0};
     SCOPED(error)
     struct error *error = *room ? read_if_allowed(context, recorded, path, is_own, &file) : NULL;
@@ -58,7 +70,8 @@ static void write_file(const struct analysis_context *context, const uint64_t *k
     json_begin_object(json, NULL);
     json_number_member(json, "id", id);
     json_text_member(json, "path", path);
-    json_text_member(json, "problem", error ? error->message : "");
+    SCOPED(memory) char *problem = describe_problem(path, error);
+    json_text_member(json, "problem", problem);
     json_number_member(json, "changed",
                        is_read && (file.modified_unix_ns >
                                        info_number(context->info, "start_unix_ns", UINT64_MAX) ||

@@ -1,12 +1,14 @@
 #include "pipeline/pointers.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/ranks.h"
 #include "base/text.h"
 #include "pipeline/captured.h"
 
 // Anything less is not worth a line.
 #define LEAST_RATIO 0.02
+#define OWN_LINE_FACTOR 4
 #define LEAST_DELAY_NS MILLISECONDS(1)
 #define LEAST_LEAK_BYTES MIB(1)
 #define LEAST_MAPPED_BYTES MIB(16)
@@ -25,6 +27,7 @@ struct reader {
     struct pointer best;
     double best_rank;
     double sums[4];
+    bool ends_view; // the view's later rules would add nothing
 };
 
 struct rule {
@@ -94,6 +97,28 @@ static bool take_function(struct reader *reader)
                                : (struct offer){ratio, "cpu --table callers --focus", function};
     offer(reader, callers, "%s of the samples are in %s itself.", PERCENT(ratio), function);
     return false;
+}
+
+// Lines of Python, Java or JavaScript. Those of a library are the answer only by a wide margin.
+static bool take_line(struct reader *reader)
+{
+    double ratio = number(reader, "with_libraries_ratio");
+    bool has_libraries = ratio - number(reader, "share_ratio") >= LEAST_RATIO;
+    const char *function = text(reader, "function");
+    reader->sums[0] += ratio;
+    offer(reader,
+          (struct offer){ratio, "cpu --table source --function", function,
+                         number(reader, "is_own") > 0 ? OWN_LINE_FACTOR * ratio : ratio},
+          "%s of the samples are at %s:%.0f, in %s%s.", PERCENT(ratio),
+          path_base(text(reader, "file")), number(reader, "line"), function,
+          has_libraries ? ", or in the libraries that this line calls" : "");
+    return true;
+}
+
+// Where most time is under such lines, the hottest function is often a library's, with no name.
+static void finish_lines(struct reader *reader)
+{
+    reader->ends_view = reader->best.finding && reader->sums[0] > 0.5;
 }
 
 static bool take_thread(struct reader *reader)
@@ -212,15 +237,33 @@ static bool take_file(struct reader *reader)
 }
 
 static const struct rule rules[] = {
-    {"cpu", "functions", take_function}, {"wall", "threads", take_thread, finish_threads},
-    {"txn", "routes", take_route},       {"calls", "functions", take_call},
-    {"heap", "totals", take_heap},       {"sched", "total", take_wake_ups},
-    {"syscalls", "calls", take_syscall}, {"io", "files", take_file},
+    {"cpu", "lines", take_line, finish_lines},
+    {"cpu", "functions", take_function},
+    {"wall", "threads", take_thread, finish_threads},
+    {"txn", "routes", take_route},
+    {"calls", "functions", take_call},
+    {"heap", "totals", take_heap},
+    {"sched", "total", take_wake_ups},
+    {"syscalls", "calls", take_syscall},
+    {"io", "files", take_file},
 };
 
 static int compare_largest_first(const void *left, const void *right)
 {
     return compare_leading_real(right, left);
+}
+
+// The table need not be in the summary, but must be able to apply the filters.
+static const struct table_maker *find_table(const struct analysis *analysis,
+                                            const struct rule *rule,
+                                            const struct report_request *request)
+{
+    for (const struct table_maker *const *maker = analysis->tables; *maker; maker++) {
+        if (text_equals(rule->view, analysis->view) &&
+            text_equals(rule->table, (*maker)->table.name))
+            return (*maker)->refuses & report_filters(request) ? NULL : *maker;
+    }
+    return NULL;
 }
 
 pointer_list pointers_find(const part_list *parts, const struct report_request *request,
@@ -234,13 +277,15 @@ pointer_list pointers_find(const part_list *parts, const struct report_request *
     uint64_t elapsed_ns = excess_u64(min_u64(context->end_ns, context->filter->end_ns),
                                      max_u64(context->begin_ns, context->filter->begin_ns));
     VECTOR_EACH(part, parts) {
+        if (part > parts->items && part[-1].analysis == part->analysis)
+            continue;
         for (const struct rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
-            if (!text_equals(rule->view, part->analysis->view) ||
-                !text_equals(rule->table, part->maker->table.name))
+            const struct table_maker *maker = find_table(part->analysis, rule, request);
+            if (!maker)
                 continue;
             SCOPED(captured) struct captured kept = {0};
             SCOPED(table_sink) struct table_sink *sink = captured_sink(&kept);
-            part_write(part, sink);
+            part_write(&(struct report_part){part->analysis, part->state, maker}, sink);
             struct reader reader = {rule, request, kept.tables.items,
                                     .elapsed_ns = (double)max_u64(elapsed_ns, 1)};
             while (reader.row < reader.table->row_count && rule->take(&reader))
@@ -249,6 +294,8 @@ pointer_list pointers_find(const part_list *parts, const struct report_request *
                 rule->finish(&reader);
             if (reader.best.finding)
                 vector_push(&pointers, reader.best);
+            if (reader.ends_view)
+                break;
         }
     }
     vector_sort(&pointers, compare_largest_first);

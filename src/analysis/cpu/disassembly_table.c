@@ -99,15 +99,33 @@ static struct error *open_module(struct disassembler *disassembler, module_id mo
     return NULL;
 }
 
+static struct error *choose_function(const struct cpu_profile *profile, function_id *function)
+{
+    struct listing_choice choice;
+    TRY(listing_choose(profile, is_native, &choice));
+    *function = choice.listable;
+    const struct function *costliest =
+        function_table_get(profile->context->functions, choice.costliest);
+    if (!step_kind_is_source(costliest->kind))
+        return *function ? NULL : listing_lacks(profile, "machine code in a file");
+    const char *language = step_styles[costliest->kind].title;
+    if (!*function)
+        return error_new("%s is %s, of which sonde has no machine code to disassemble; --table "
+                         "source shows its lines",
+                         costliest->label, language);
+    quality_note(profile->context->quality,
+                 "%s costs more, but it is %s, of which sonde has no machine code. --table source "
+                 "shows its lines.",
+                 costliest->label, language);
+    return NULL;
+}
+
 static struct error *prepare_disassembly(void *state)
 {
     struct cpu_profile *profile = state;
     const struct catalog *catalog = profile->context->catalog;
-    function_id function;
-    TRY(listing_choose(profile, is_native, "machine code in a file", &function));
-    profile->disassembly.function =
-        function_table_get(profile->context->functions, function)->label;
-    SCOPED(memory) uint32_t *found = listing_find_frames(profile, function);
+    TRY(choose_function(profile, &profile->disassembly.function));
+    SCOPED(memory) uint32_t *found = listing_find_frames(profile, profile->disassembly.function);
     SCOPED(vector) u64_vector offsets = {0};
     module_id module = 0;
     for (frame_id id = 1; id < catalog->frames.count; id++) {

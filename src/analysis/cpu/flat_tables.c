@@ -1,16 +1,5 @@
 // The cpu view's tables of totals.
 #include "analysis/cpu/profile.h"
-#include "analysis/source_file.h"
-
-// The measures that most of these tables end with.
-#define COST_COLUMNS                                                                      \
-    {"share_ratio", COLUMN_RATIO, COLUMN_MEASURE}, {"cpu_ns", COLUMN_NS, COLUMN_MEASURE}, \
-        {"samples", COLUMN_COUNT, COLUMN_MEASURE},                                        \
-    {                                                                                     \
-        0                                                                                 \
-    }
-#define COST_CELLS(profile, cost) \
-    cell_part(profile, cost), cell_time(profile, cost), cell_samples(profile, cost)
 
 static int compare_functions(const void *left, const void *right, void *context)
 {
@@ -92,7 +81,8 @@ static void fill_modules(void *state, struct table_sink *sink)
 
 const struct table_maker cpu_modules_table = {
     {"modules", "Modules",
-     (const struct column[]){{"module", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL}, COST_COLUMNS}},
+     (const struct column[]){
+         {"module", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL}, COST_COLUMNS, {0}}},
     fill_modules,
 };
 
@@ -109,7 +99,7 @@ static void fill_commands(void *state, struct table_sink *sink)
 
 const struct table_maker cpu_commands_table = {
     {"commands", "Commands",
-     (const struct column[]){{"comm", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL}, COST_COLUMNS},
+     (const struct column[]){{"comm", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL}, COST_COLUMNS, {0}},
      TABLE_IN_SUMMARY},
     fill_commands,
 };
@@ -153,57 +143,9 @@ const struct table_maker cpu_threads_table = {
      (const struct column[]){{"pid", COLUMN_ID, COLUMN_KEY},
                              {"tid", COLUMN_ID, COLUMN_KEY},
                              {"comm", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL},
-                             COST_COLUMNS}},
+                             COST_COLUMNS,
+                             {0}}},
     fill_threads,
-};
-
-// The instances of a template share its lines, and each has a row of its own.
-struct line_key {
-    string_id file;
-    uint32_t line;
-    uint64_t function; // a pool takes whole words
-};
-
-static void fill_lines(void *state, struct table_sink *sink)
-{
-    const struct cpu_profile *profile = state;
-    const struct analysis_context *context = profile->context;
-    SCOPED(ranking) struct ranking lines = {0};
-    SCOPED(pool) struct pool keys;
-    pool_init(&keys, sizeof(struct line_key));
-    VECTOR_EACH(row, &profile->stacks.rows) {
-        frame_id leaf = catalog_stack(context->catalog, (stack_id)row->key)->frame;
-        struct locations locations = catalog_locations(context->catalog, leaf);
-        if (!locations.count || !locations.items->file || !locations.items->line)
-            continue;
-        struct line_key key = {locations.items->file, locations.items->line,
-                               function_table_of_frame(context->functions, leaf).ids[0]};
-        ranking_add(&lines, pool_intern(&keys, &key), row->cost);
-    }
-    ranking_sort(&lines);
-    VECTOR_EACH(row, &lines.rows) {
-        const struct line_key *key = pool_get(&keys, (uint32_t)row->key);
-        SCOPED(memory)
-        char *file = source_path_map(&context->options->source_maps,
-                                     catalog_string(context->catalog, key->file));
-        const struct function *function =
-            function_table_get(context->functions, (function_id)key->function);
-        if (cpu_profile_shows(profile, row->cost) &&
-            !SINK_ROW(sink, cell_text(file), cell_number(key->line), cell_text(function->label),
-                      COST_CELLS(profile, row->cost)))
-            return;
-    }
-}
-
-const struct table_maker cpu_lines_table = {
-    {"lines", "Source lines",
-     (const struct column[]){{"file", COLUMN_TEXT, COLUMN_KEY},
-                             {"line", COLUMN_ID, COLUMN_KEY},
-                             {"function", COLUMN_TEXT, COLUMN_LABEL},
-                             COST_COLUMNS}},
-    fill_lines,
-    .when_empty =
-        "Only code that was built with -g, or whose debug symbols are installed, has lines.",
 };
 
 // The event that the other tables show comes first.

@@ -10,22 +10,39 @@ static bool *find_used_frames(const struct cpu_profile *profile)
     return used;
 }
 
-static bool is_costlier(const struct cpu_profile *profile, function_id left, function_id right)
+// By function: its own cost, with the libraries' where the lines table has that. The caller frees
+// it.
+static struct cost *find_weights(const struct cpu_profile *profile)
 {
-    int order = cost_compare(profile->by_function[left].self, profile->by_function[right].self);
-    return (order
-                ?: cost_compare(profile->by_function[left].total,
-                                profile->by_function[right].total)) < 0;
+    struct function_table *functions = profile->context->functions;
+    struct cost *weights = NEW_ARRAY(struct cost, profile->function_count);
+    for (function_id id = 1; id < profile->function_count; id++) {
+        if (!step_kind_is_source(function_table_get(functions, id)->kind))
+            weights[id] = profile->by_function[id].self;
+    }
+    VECTOR_EACH(row, &profile->with_libraries.rows)
+        cost_add(&weights[function_table_of_frame(functions, (frame_id)row->key).ids[0]],
+                 row->cost);
+    return weights;
+}
+
+static function_id costlier(const struct cpu_profile *profile, const struct cost *weights,
+                            function_id known, function_id other)
+{
+    int order =
+        cost_compare(weights[other], weights[known])
+            ?: cost_compare(profile->by_function[other].total, profile->by_function[known].total);
+    return order < 0 ? other : known;
 }
 
 struct error *listing_choose(const struct cpu_profile *profile, listable_test *test,
-                             const char *needed, function_id *function)
+                             struct listing_choice *choice)
 {
     const struct analysis_context *context = profile->context;
     const char *pattern = context->options->function;
     SCOPED(memory) bool *used = find_used_frames(profile);
-    bool matched = false;
-    *function = 0;
+    SCOPED(memory) struct cost *weights = find_weights(profile);
+    *choice = (struct listing_choice){0};
     for (frame_id frame = 1; frame < context->catalog->frames.count; frame++) {
         if (!used[frame])
             continue;
@@ -34,16 +51,21 @@ struct error *listing_choose(const struct cpu_profile *profile, listable_test *t
             if (pattern &&
                 !function_matches(function_table_get(context->functions, list.ids[i]), pattern))
                 continue;
-            matched = true;
-            if (test(context->catalog, frame, i) && is_costlier(profile, list.ids[i], *function))
-                *function = list.ids[i];
+            choice->costliest =
+                costlier(profile, weights, choice->costliest ?: list.ids[i], list.ids[i]);
+            if (test(context->catalog, frame, i))
+                choice->listable = costlier(profile, weights, choice->listable, list.ids[i]);
         }
     }
-    if (*function)
-        return NULL;
-    if (pattern && !matched)
+    if (pattern && !choice->costliest)
         return error_new("no sampled function matches '%s'; `sonde report cpu` lists them",
                          pattern);
+    return NULL;
+}
+
+struct error *listing_lacks(const struct cpu_profile *profile, const char *needed)
+{
+    const char *pattern = profile->context->options->function;
     return error_new("%s%s has no %s", pattern ? "function " : "the profile", pattern ?: "",
                      needed);
 }
@@ -91,12 +113,14 @@ void listing_emit(const struct cpu_profile *profile, const struct listing *listi
                   struct table_sink *sink)
 {
     VECTOR_EACH(row, &listing->rows) {
-        if (!SINK_ROW(sink, cell_text(listing->function), cell_text(row->place),
+        const struct function *function =
+            function_table_get(profile->context->functions, listing->function);
+        if (!SINK_ROW(sink, cell_text(function->label), cell_text(row->place),
                       cell_number_if(row->line, row->line),
                       (struct cell){.known = row->text != NULL, .text = row->text},
                       cell_part(profile, row->cost.self), cell_part(profile, row->cost.total),
-                      cell_samples(profile, row->cost.self),
-                      cell_samples(profile, row->cost.total)))
+                      cell_samples(profile, row->cost.self), cell_samples(profile, row->cost.total),
+                      cell_text(function->language)))
             return;
     }
 }

@@ -13,9 +13,16 @@ struct frame_place {
 // Says whether the listing could show that location of the frame.
 typedef bool listable_test(const struct catalog *catalog, frame_id frame, size_t location);
 
-// The costliest function that can be listed and that --function allows.
+// Of the functions that --function allows. Either is 0 if there is none.
+struct listing_choice {
+    function_id costliest;
+    function_id listable; // the costliest of those that pass the test
+};
+
 MUST_USE struct error *listing_choose(const struct cpu_profile *profile, listable_test *test,
-                                      const char *needed, function_id *function);
+                                      struct listing_choice *choice);
+// The error for when none can be listed.
+MUST_USE struct error *listing_lacks(const struct cpu_profile *profile, const char *needed);
 // For each frame, 1 + the index of the function's innermost location in it, or 0. Only frames of
 // the profile's stacks have one. The caller frees the result.
 uint32_t *listing_find_frames(const struct cpu_profile *profile, function_id function);
@@ -25,11 +32,11 @@ void listing_add_costs(const struct cpu_profile *profile, const struct frame_pla
 void listing_emit(const struct cpu_profile *profile, const struct listing *listing,
                   struct table_sink *sink);
 
-#define LISTING_COST_COLUMNS                                             \
-    {"self_ratio", COLUMN_RATIO, COLUMN_MEASURE | COLUMN_SPARSE},        \
-        {"total_ratio", COLUMN_RATIO, COLUMN_MEASURE | COLUMN_SPARSE},   \
-        {"self_samples", COLUMN_COUNT, COLUMN_MEASURE | COLUMN_SPARSE},  \
-        {"total_samples", COLUMN_COUNT, COLUMN_MEASURE | COLUMN_DETAIL}, \
-    {                                                                    \
-        0                                                                \
+#define LISTING_COST_COLUMNS                                                                     \
+    {"self_ratio", COLUMN_RATIO, COLUMN_MEASURE | COLUMN_SPARSE},                                \
+        {"total_ratio", COLUMN_RATIO, COLUMN_MEASURE | COLUMN_SPARSE},                           \
+        {"self_samples", COLUMN_COUNT, COLUMN_MEASURE | COLUMN_SPARSE},                          \
+        {"total_samples", COLUMN_COUNT, COLUMN_MEASURE | COLUMN_DETAIL}, LANGUAGE_DETAIL_COLUMN, \
+    {                                                                                            \
+        0                                                                                        \
     }

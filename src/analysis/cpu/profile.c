@@ -71,6 +71,7 @@ static void cpu_destroy(void *state)
     ranking_cleanup(&profile->events);
     ranking_cleanup(&profile->stacks);
     ranking_cleanup(&profile->cuts);
+    ranking_cleanup(&profile->with_libraries);
     ranking_cleanup(&profile->paths);
     ranking_cleanup(&profile->interval_functions);
     vector_free(&profile->threads);
@@ -220,6 +221,7 @@ static struct error *cpu_finish(void *state)
                                           (stack_id)row->key);
         add_path(profile, (string_id)(row->key >> 32), call, row->cost);
     }
+    cpu_profile_charge_lines(profile);
     cpu_profile_find_gaps(profile);
     add_gaps(profile);
     call_tree_finish(&profile->tree);

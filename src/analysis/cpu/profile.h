@@ -37,7 +37,7 @@ struct listing_row {
 };
 
 struct listing {
-    const char *function;
+    function_id function;
     VECTOR(struct listing_row) rows;
     struct string_pool strings;
 };
@@ -73,6 +73,9 @@ struct cpu_profile {
     struct ranking paths;          // by comm and call
     size_t function_count;         // another view in the same report may add more
     struct call_cost *by_function; // by id
+    // By frame of Python, Java or JavaScript: its own cost and that of the libraries that it
+    // called.
+    struct ranking with_libraries;
 
     struct table stacks_table;
     struct listing source;
@@ -98,6 +101,8 @@ uint64_t cpu_profile_mean_period(const struct cpu_profile *profile);
 uint64_t cpu_profile_drawn(const struct cpu_profile *profile, struct cost cost);
 // The unit of that, or NULL if it is samples.
 const char *cpu_profile_drawn_unit(const struct cpu_profile *profile);
+// Fills `with_libraries`. The tree must have every stack.
+void cpu_profile_charge_lines(struct cpu_profile *profile);
 // Adds notes on the stacks that sonde's own walks could not follow to their end.
 void cpu_profile_assess_cuts(const struct cpu_profile *profile);
 // Appends the names of the heaviest few, and leaves the ranking sorted.
@@ -126,6 +131,16 @@ static inline struct cell cell_part(const struct cpu_profile *profile, struct co
 {
     return cell_share(cost.weight, profile->total.weight);
 }
+
+// The measures that most tables of totals have.
+// clang-format off
+#define COST_COLUMNS                               \
+    {"share_ratio", COLUMN_RATIO, COLUMN_MEASURE}, \
+    {"cpu_ns", COLUMN_NS, COLUMN_MEASURE},         \
+    {"samples", COLUMN_COUNT, COLUMN_MEASURE}
+// clang-format on
+#define COST_CELLS(profile, cost) \
+    cell_part(profile, cost), cell_time(profile, cost), cell_samples(profile, cost)
 
 // Whether a row of this cost is within --min and --max.
 bool cpu_profile_shows(const struct cpu_profile *profile, struct cost cost);

@@ -1,6 +1,7 @@
 // One function's source lines, with their cost.
 #include "analysis/cpu/listing.h"
 #include "analysis/source_file.h"
+#include "read/source_paths.h"
 
 enum {
     CONTEXT_LINES = 3
@@ -27,13 +28,15 @@ static const char *open_source(struct cpu_profile *profile, string_id recorded,
 {
     const struct analysis_context *context = profile->context;
     SCOPED(memory)
-    char *path =
-        source_path_map(&context->options->source_maps, catalog_string(context->catalog, recorded));
+    char *path = source_path_find(&context->options->source_maps,
+                                  catalog_string(context->catalog, recorded));
     source_file_cleanup(file);
     SCOPED(error) struct error *error = source_file_read(file, path);
-    if (error)
-        quality_note(context->quality, "Cannot show %s. If it has moved, use --source-map OLD=NEW.",
-                     error->message);
+    if (error && source_path_is_stand_in(path))
+        quality_note(context->quality, "%s is no file, so its lines have no text.", path);
+    else if (error)
+        quality_note(context->quality, "Cannot show %s. %s", error->message,
+                     source_path_advice(path));
     else if (file->modified_unix_ns > info_number(context->info, "start_unix_ns", UINT64_MAX))
         quality_note(context->quality,
                      "%s is newer than the recording, so its lines may not be those that ran.",
@@ -58,7 +61,7 @@ static void add_rows(struct cpu_profile *profile, const u64_vector *keys, struct
         uint64_t around = source_file_line(&file, line) ? CONTEXT_LINES : 0;
         if (!around && file.modified_unix_ns)
             quality_note(profile->context->quality,
-                         "%s lacks lines that ran, so it is not the file that was compiled.", path);
+                         "%s lacks lines that ran, so it is not the file that was recorded.", path);
         uint64_t last = around ? min_u64(line + around, file.lines.count) : line;
         for (uint64_t at = max_u64((uint32_t)next_key, excess_u64(line, around)); at <= last;
              at++) {
@@ -79,10 +82,14 @@ static struct error *prepare_source(void *state)
 {
     struct cpu_profile *profile = state;
     const struct catalog *catalog = profile->context->catalog;
-    function_id function;
-    TRY(listing_choose(profile, has_line, "source lines; build with -g or install debug symbols",
-                       &function));
-    profile->source.function = function_table_get(profile->context->functions, function)->label;
+    struct listing_choice choice;
+    TRY(listing_choose(profile, has_line, &choice));
+    function_id function = profile->source.function = choice.listable;
+    enum step_kind kind = function_table_get(profile->context->functions, choice.costliest)->kind;
+    if (!function)
+        return listing_lacks(profile, step_kind_is_source(kind)
+                                          ? "source lines, since its runtime keeps none"
+                                          : "source lines; build with -g or install debug symbols");
     SCOPED(memory) uint32_t *found = listing_find_frames(profile, function);
     SCOPED(vector) u64_vector keys = {0};
     for (frame_id frame = 1; frame < catalog->frames.count; frame++) {

@@ -1,5 +1,5 @@
 // The source lines of one function, with their costs.
-import type { SourceFile } from "../data/stacks";
+import { LANGUAGES, type SourceFile } from "../data/stacks";
 import * as state from "../state";
 import { h, type Part, replace, shade } from "../ui/dom";
 import { DROPPED } from "./call_tree";
@@ -67,12 +67,7 @@ function listing(scene: Scene, file: SourceFile, costs: LineCosts): HTMLElement 
     return h(
         "div",
         "",
-        file.problem &&
-            h(
-                "p",
-                "note",
-                `Cannot show ${file.problem}. If it has moved, use --source-map OLD=NEW.`,
-            ),
+        file.problem && h("p", "note", file.problem),
         file.thinned > 0 &&
             h(
                 "p",
@@ -115,10 +110,13 @@ export async function sourceListing(scene: Scene): Promise<Part> {
             const lines = costs.get(file.id);
             return func && lines ? [listing(scene, file, lines)] : [];
         });
+        const remedy = LANGUAGES[scene.tree.functions[func]?.kind]
+            ? ""
+            : " Build with -g, or install its debug symbols.";
         const reason = !func
             ? "Choose a function to see its lines."
             : scene.tree.weighed.stacks.line && !scene.profile.series.includes("calls")
-              ? `${scene.name(func)} has no line information. Build with -g, or install its debug symbols.`
+              ? `${scene.name(func)} has no line information.${remedy}`
               : "These stacks have no lines.";
         replace(element, ...(listings.length ? listings : [h("p", "empty", reason)]));
     };
