@@ -93,6 +93,33 @@ static function_id function_of_step(struct label_index *index, const struct stac
                ?: function_table_marker(index->functions, step->function, "");
 }
 
+// Nor does it change what Python, Java or JavaScript calls in its library, in a package or in
+// native code: that goes to the program's own function, if the stack has one. Native code that has
+// its own sources, as an extension in the same checkout does, stays.
+static const struct stack_step *past_libraries(struct label_index *index,
+                                               const struct stack_step *first)
+{
+    const struct stack_step *of_package = NULL;
+    const struct stack_step *of_extension = NULL;
+    bool is_called_by_source = false;
+    for (const struct stack_step *step = first; step; step = step->caller) {
+        const struct function *function =
+            function_table_get(index->functions, function_of_step(index, step));
+        bool is_own = function_is_own(function);
+        if (!step_kind_is_source(step->kind)) {
+            if (is_own && *function->unit && !is_called_by_source && !of_extension)
+                of_extension = step;
+            continue;
+        }
+        is_called_by_source = true;
+        if (is_own)
+            return of_extension ?: step;
+        if (!of_package && !(function->roles & FUNCTION_OF_RUNTIME))
+            of_package = step;
+    }
+    return is_called_by_source ? of_extension ?: of_package ?: first : first;
+}
+
 static void add_report(struct blame *blame, int side, const struct captured *report,
                        const struct function_table *functions)
 {
@@ -118,10 +145,10 @@ static void add_report(struct blame *blame, int side, const struct captured *rep
         while (blame->method->skips_libraries && step->caller &&
                (step->roles & FUNCTION_OF_RUNTIME))
             step = step->caller;
-        step = past_templates(step);
-        const struct stack_step *caller = past_templates(step->caller);
+        step = past_libraries(&index, past_templates(step));
+        const struct stack_step *caller = step;
         while (caller && caller->function == step->function)
-            caller = past_templates(caller->caller);
+            caller = past_libraries(&index, past_templates(caller->caller));
         struct tally call = {0, function_of_step(&index, step), function_of_step(&index, caller),
                              side};
         union map_value *place =
@@ -142,6 +169,7 @@ struct ranked_function {
     double caller_change;
     uint32_t function; // in the blame's names
     uint32_t caller;
+    const char *language;
 };
 
 typedef VECTOR(struct ranked_function) function_ranking;
@@ -181,6 +209,7 @@ static void rank(struct blame *blame, const struct trial *trial, function_rankin
         double cost = call->weight * scales[call->side];
         double change = call->side == OLD ? -cost : cost;
         row->function = function;
+        row->language = function_table_get(blame->functions[call->side], call->function)->language;
         row->old += call->side == OLD ? cost : 0;
         row->negated_change -= change;
         if (blame->method == &by_cpu)
@@ -229,6 +258,7 @@ static struct error *profile_side(struct blame *blame, struct session *session,
     TRY(input_open(path, &recording));
     unlink(path);
     TRY(report_create(recording, &request, &report));
+    function_table_tell_modules_apart(report_functions(report));
     TRY(captured_keep(&captured, report));
     add_report(blame, side, &captured, report_functions(report));
     blame->runs[side] += (double)repeats;
@@ -275,7 +305,7 @@ static struct error *find_by(const struct method *method, struct session *sessio
                 trial->job->name,
                 string_pool_keep(&session->strings, string_pool_get(&blame.names, row->function)),
                 string_pool_keep(&session->strings, string_pool_get(&blame.names, row->caller)),
-                method->view, row->old, change});
+                method->view, row->old, change, row->language});
     }
     if (!found)
         quality_note(&session->quality, "%s: no function grew in the %s view.", trial->job->name,
@@ -317,6 +347,7 @@ void suspects_write(const suspect_vector *suspects, struct table_sink *sink)
         {"old_bytes", COLUMN_BYTES, COLUMN_MEASURE},
         {"view", COLUMN_TEXT, COLUMN_KEY},
         {"caller", COLUMN_TEXT},
+        LANGUAGE_DETAIL_COLUMN,
         {0},
     };
     static const struct table table = {"suspects", "Functions that grew, for each run", columns,
@@ -329,7 +360,8 @@ void suspects_write(const suspect_vector *suspects, struct table_sink *sink)
         SINK_ROW(sink, cell_text(suspect->benchmark), cell_text(suspect->function),
                  cell_number_if(!bytes, change), cell_number_if(!bytes, old),
                  cell_number_if(bytes, change), cell_number_if(bytes, old),
-                 cell_text(suspect->view), cell_text(suspect->caller));
+                 cell_text(suspect->view), cell_text(suspect->caller),
+                 cell_text(suspect->language));
     }
     table_sink_end(sink);
 }

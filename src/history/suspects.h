@@ -10,6 +10,7 @@ struct suspect {
     const char *view;   // "cpu", "wall" or "heap"
     double old;         // for one run: nanoseconds, or bytes for the heap
     double change;
+    const char *language; // may be NULL
 };
 
 typedef VECTOR(struct suspect) suspect_vector;
