@@ -77,6 +77,9 @@ static struct error *find_command(const struct fleet_arguments *arguments, struc
         if (is_view && !text_list_contains("cpu,summary", word))
             return error_new("the store has only CPU samples, so there is no %s view of it", word);
         SCOPED(memory) char *option = string_copy_part(word, strcspn(word, "="));
+        if (text_equals(option, "--all-frames"))
+            return error_new("--all-frames cannot be used: the store has stacks without their "
+                             "interpreters' own frames");
         if (text_list_contains("--begin,--end,--interval,--pid,--tid,--cpus", option))
             return error_new("%s has no meaning for sums over a fleet; choose by --since, --until, "
                              "--label or --comm",

@@ -181,7 +181,10 @@ static void write_functions(struct tables *tables)
            index_text(string_or_none(tables, (uint32_t)functions->items[i])).text);
     COLUMN("resource", functions->count, "%ld",
            resource_of(tables, function_at(tables, i)->module));
-    CONSTANTS(functions->count, "false", "isJS", "relevantForJS");
+    // The Profiler can show these alone, whatever their language.
+    COLUMN("isJS", functions->count, "%s",
+           step_kind_is_source(function_at(tables, i)->kind) ? "true" : "false");
+    CONSTANTS(functions->count, "false", "relevantForJS");
     CONSTANTS(functions->count, "null", "lineNumber", "columnNumber");
 
     const u64_vector *modules = &tables->resources.keys;
@@ -237,6 +240,15 @@ static int compare_spans(const void *left, const void *right)
     return COMPARE(a->thread, b->thread) ?: COMPARE(a->time_ns, b->time_ns);
 }
 
+static bool has_source_functions(const struct collected *profile)
+{
+    uint32_t id = 1;
+    while (id < profile->functions.count &&
+           !step_kind_is_source(collected_function(profile, id)->kind))
+        id++;
+    return id < profile->functions.count;
+}
+
 static void write_meta(struct collected *profile, uint64_t interval_ns)
 {
     fprintf(profile->out,
@@ -244,9 +256,10 @@ static void write_meta(struct collected *profile, uint64_t interval_ns)
             "\"importedFrom\":\"sonde " SONDE_VERSION "\",\"interval\":%.6f,\"startTime\":0,"
             "\"processType\":0,\"stackwalk\":1,\"symbolicated\":true,\"symbolicationNotSupported\":"
             "true,"
-            "\"usesOnlyOneStackType\":true,\"sourceCodeIsNotOnSearchfox\":true,"
+            "\"usesOnlyOneStackType\":%s,\"sourceCodeIsNotOnSearchfox\":true,"
             "\"markerSchema\":[],\"categories\":[",
-            collected_json(profile, profile->subject), (double)interval_ns / 1e6);
+            collected_json(profile, profile->subject), (double)interval_ns / 1e6,
+            has_source_functions(profile) ? "false" : "true");
     for (size_t i = 0; i < STEP_KIND_COUNT; i++)
         fprintf(profile->out, "%s{\"name\":\"%s\",\"color\":\"%s\",\"subcategories\":[\"Other\"]}",
                 i ? "," : "", step_styles[i].title, step_styles[i].colour);

@@ -140,6 +140,17 @@ static uint32_t add_box(struct svg_sink *svg, uint32_t parent, const char *name,
     return id;
 }
 
+// Many modules of a script have a `main` or a `<module>`, and a picture has no column for them.
+static uint32_t add_step(struct svg_sink *svg, uint32_t parent, const struct stack_step *step,
+                         uint64_t weight)
+{
+    bool shows_module = (step->kind == STEP_PYTHON || step->kind == STEP_JAVASCRIPT) &&
+                        step->module && *step->module;
+    SCOPED(memory)
+    char *name = shows_module ? string_format("%s (%s)", step->function, step->module) : NULL;
+    return add_box(svg, parent, name ?: step->function, step->kind, weight);
+}
+
 static bool svg_row(struct table_sink *sink, const struct cell *cells)
 {
     struct svg_sink *svg = (struct svg_sink *)sink;
@@ -151,7 +162,7 @@ static bool svg_row(struct table_sink *sink, const struct cell *cells)
                                                     STEP_MARKER, weight);
     stack_unroll(cells[svg->columns.stack].stack, &svg->steps);
     for (size_t i = 0; i < min_u64(svg->steps.count, MAX_ROWS); i++)
-        id = add_box(svg, id, svg->steps.items[i]->function, svg->steps.items[i]->kind, weight);
+        id = add_step(svg, id, svg->steps.items[i], weight);
     if (svg->steps.count > MAX_ROWS)
         id = add_box(svg, id, "[deeper frames not drawn]", STEP_MARKER, weight);
     // svg_close() adds it to the callers.

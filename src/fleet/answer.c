@@ -85,13 +85,26 @@ static size_t read_locations(struct cursor *in, struct string_pool *strings,
     return count;
 }
 
+// The store has no columns for what such a frame holds, but its one location has the same.
+static void take_source(struct catalog *catalog, const struct location_text *location,
+                        struct frame *frame)
+{
+    frame->offset = location->line;
+    frame->file = catalog_intern_string(catalog, location->file);
+    size_t length = strlen(location->file);
+    if (text_starts_with(location->unit, location->file) && location->unit[length] == ':')
+        frame->generation = (uint32_t)strtoul(location->unit + length + 1, NULL, 10);
+}
+
 static struct error *add_frames(const struct answer *answer, struct import *import, struct map *ids)
 {
     SCOPED(string_pool) struct string_pool strings = {0};
     struct cursor in = cursor_over(answer->frames.items, answer->frames.count);
     while (cursor_left(&in)) {
         uint64_t hash = read_hash(&in);
-        struct frame frame = {.kind = (uint32_t)min_u64(cursor_u64(&in), FRAME_SYNTHETIC)};
+        uint32_t kind = (uint32_t)min_u64(cursor_u64(&in), UINT32_MAX);
+        bool is_source = frame_kind_is_source(kind);
+        struct frame frame = {.kind = is_source ? kind : (uint32_t)min_u64(kind, FRAME_SYNTHETIC)};
         const char *module = row_read_text(&in, &strings);
         frame.module = *module ? catalog_intern_module(import->catalog, module, NULL) : 0;
         frame.name = catalog_intern_string(import->catalog, row_read_text(&in, &strings));
@@ -99,9 +112,11 @@ static struct error *add_frames(const struct answer *answer, struct import *impo
         struct location_text locations[MAX_FRAME_LOCATIONS];
         size_t count = read_locations(&in, &strings, locations);
         frame.offset = count ? hash : frame.offset;
+        if (count && is_source)
+            take_source(import->catalog, locations, &frame);
         frame_id id = catalog_intern_frame(import->catalog, frame);
         map_put(ids, hash)->number = id;
-        if (count)
+        if (count && !is_source)
             import_name_frame(import, id, locations, count);
     }
     return cursor_check(&in, "the store's frames");

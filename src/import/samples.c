@@ -59,12 +59,18 @@ frame_id import_script_line(struct import *import, enum frame_kind kind, const c
 {
     if (!*function || !*file || kind == FRAME_KERNEL ||
         text_list_contains(FRAME_NAME_UNKNOWN "," FRAME_NAME_CUT, function))
-        return import_source_line(import, kind, function, module, file, line);
+        return import_source_line(import, frame_kind_is_source(kind) ? FRAME_JIT : kind, function,
+                                  module, file, line);
     struct catalog *catalog = import->catalog;
     struct frame frame = {key_pair(catalog_intern_string(catalog, file), line), kind,
                           .generation = first_line,
                           .name = catalog_intern_string(catalog, function)};
     frame.module = module && *module ? catalog_intern_module(catalog, module, NULL) : 0;
+    if (frame_kind_is_source(kind)) {
+        frame.offset = line ?: first_line;
+        frame.file = catalog_intern_string(catalog, file);
+        return catalog_intern_frame(catalog, frame);
+    }
     uint32_t known = catalog->frames.count;
     frame_id id = catalog_intern_frame(catalog, frame);
     if (id < known)

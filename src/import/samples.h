@@ -26,7 +26,8 @@ frame_id import_source_line(struct import *import, enum frame_kind kind, const c
                             const char *module, const char *file, uint32_t line);
 // The same where `file` is known to define the function, as in a script, and so tells it from
 // others of its name. In compiled code, a line may be from any file. `first_line` is where the
-// function starts, which tells apart those of one file; 0 if that is not known.
+// function starts, which tells apart those of one file; 0 if that is not known. `kind` may
+// also be a language's, such as FRAME_JAVASCRIPT, where the format says so.
 frame_id import_script_line(struct import *import, enum frame_kind kind, const char *function,
                             const char *module, const char *file, uint32_t first_line,
                             uint32_t line);

@@ -227,6 +227,29 @@ class Sums(Fleet):
         self.assertIn("older than the store's retention of 1.00 ms", result.stderr)
 
 
+class Languages(Fleet):
+    def test_a_frame_keeps_its_language_file_and_line(self):
+        # V8's frames are stored as those that sonde reads from a runtime are.
+        nodes = [
+            {"id": n, "callFrame": {"functionName": "run", "url": "app", "lineNumber": 10 * n}}
+            for n in (1, 2)
+        ]
+        times = {"startTime": 0, "endTime": 3000, "timeDeltas": [0, 1000, 1000]}
+        (self.folder / "v8").write_text(json.dumps({"nodes": nodes, "samples": [1, 2, 2], **times}))
+        self.push("v8")
+        self.assertEqual(
+            [
+                [row[name] for name in ("function", "language", "file", "line", "samples")]
+                for row in self.tables()["lines"]
+            ],
+            [
+                ["run (app:21)", "javascript", "app", 21, 2],
+                ["run (app:11)", "javascript", "app", 11, 1],
+            ],
+        )
+        self.assertIn("cannot be used", self.fleet("report", "--all-frames", status=2).stderr)
+
+
 class History(Fleet, InRepository):
     def test_two_runners_share_their_results(self):
         cost = {"cost": {"pattern": "cost ([0-9]+)"}}

@@ -50,10 +50,10 @@ static frame_id named_frame(struct import *import, const char *function, const c
 }
 
 // A script may have many functions of one name, which the line that they start on tells apart.
-static frame_id script_frame(struct import *import, const char *function, const char *url,
-                             uint32_t first_line, uint32_t line)
+static frame_id script_frame(struct import *import, enum frame_kind kind, const char *function,
+                             const char *url, uint32_t first_line, uint32_t line)
 {
-    return import_script_line(import, FRAME_JIT, function, url, url, first_line, line);
+    return import_script_line(import, kind, function, url, url, first_line, line);
 }
 
 static void seek_library(struct import *import, struct firefox_library *library)
@@ -115,7 +115,7 @@ static frame_id processed_frame(struct firefox_profile *profile, struct firefox_
     uint32_t line = whole(flagged_cell(scope, FRAME_LINE, row, FRAME_FLAGS, FRAME_HAS_LINE));
     uint32_t first_line = whole(firefox_cell(scope, FUNCTION_LINE, function));
     if (first_line && *file)
-        return script_frame(profile->import, name, file, first_line, line);
+        return script_frame(profile->import, FRAME_JIT, name, file, first_line, line);
     return named_frame(profile->import, name,
                        string_at(profile, scope, firefox_cell(scope, RESOURCE_NAME, resource)),
                        file, line);
@@ -160,8 +160,8 @@ static frame_id parse_script_frame(struct import *import, char *text, double lin
         return 0;
     double before = cut_number(url ?: text);
     SCOPED(memory) char *top_level = url ? NULL : string_format("(root scope) %s", text);
-    return script_frame(import, top_level ?: text, url ?: text, whole(before < 0 ? last : before),
-                        whole(line));
+    return script_frame(import, FRAME_JAVASCRIPT, top_level ?: text, url ?: text,
+                        whole(before < 0 ? last : before), whole(line));
 }
 
 static frame_id gecko_frame(struct firefox_profile *profile, struct firefox_scope *scope,

@@ -68,10 +68,10 @@ static frame_id intern_frame(struct trace *trace, const struct trace_frame *fram
     if (!(frame->key >> 32))
         return import_script_line(trace->import, kind, function, module, file, 0, frame->line);
     SCOPED(memory) char *anonymous = string_format("(anonymous:%u)", frame->line);
+    kind = !*file ? FRAME_NAMED : text_starts_with(file, "wasm:") ? FRAME_JIT : FRAME_JAVASCRIPT;
     // V8's line is the function's first.
-    return import_script_line(trace->import, *file ? FRAME_JIT : FRAME_NAMED,
-                              *function ? function : anonymous, module, file, frame->line,
-                              frame->line);
+    return import_script_line(trace->import, kind, *function ? function : anonymous, module, file,
+                              frame->line, frame->line);
 }
 
 static struct error *find_stack(struct trace *trace, struct trace_frame *leaf,
