@@ -171,6 +171,7 @@ static void judge(const struct heap_profile *profile)
 {
     const struct analysis_context *context = profile->context;
     struct quality *quality = context->quality;
+    collected_history_warn(&profile->collected, context);
     judge_stacks(profile);
     if (profile->sample_interval_bytes)
         quality_note(
@@ -196,9 +197,11 @@ static void judge(const struct heap_profile *profile)
         memory[MEMORY_UNEXPLAINED] > heap_round(profile->peak_bytes))
         quality_note(
             quality,
-            "%s of %s resident is not explained by the heap. It may belong to an allocator "
-            "that sonde cannot see, to stacks or to static data.",
-            size_text(memory[MEMORY_UNEXPLAINED]).text, size_text(memory[MEMORY_RESIDENT]).text);
+            "%s of %s resident is not explained by the heap. It may belong to %s, to stacks or to "
+            "static data.",
+            size_text(memory[MEMORY_UNEXPLAINED]).text, size_text(memory[MEMORY_RESIDENT]).text,
+            profile->collected.runtimes.count ? "the collected heap"
+                                              : "an allocator that sonde cannot see");
 }
 
 struct error *heap_profile_attribute(struct heap_profile *profile)

@@ -13,11 +13,14 @@ static void fill_totals(void *state, struct table_sink *sink)
 {
     const struct heap_profile *profile = state;
     const struct tally *total = &profile->total;
+    const struct collected_history *collected = &profile->collected;
     SINK_ROW(sink, HEAP_CELLS(total),
              cell_number_if(profile->peak_serial, profile->peak_ns - profile->context->begin_ns),
              cell_measure(total, HEAP_LIVE_BLOCKS), cell_measure(total, HEAP_FOREIGN_FREES),
              cell_number(heap_round(profile->suppressed_bytes)),
-             cell_measure(total, HEAP_MAPPED_BYTES), cell_measure(total, HEAP_MOST_TOUCHED_BYTES));
+             cell_measure(total, HEAP_MAPPED_BYTES), cell_measure(total, HEAP_MOST_TOUCHED_BYTES),
+             cell_number_if(collected->greatest_bytes, collected->greatest_bytes),
+             cell_number_if(collected->greatest_bytes, collected->last_bytes));
 }
 
 const struct table_maker heap_totals_table = {
@@ -30,6 +33,8 @@ const struct table_maker heap_totals_table = {
          {"suppressed_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_DETAIL},
          {"mapped_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_DETAIL},
          {"mapped_peak_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_SPARSE},
+         {"collected_peak_bytes", COLUMN_BYTES, COLUMN_MEASURE},
+         {"collected_last_bytes", COLUMN_BYTES, COLUMN_MEASURE | COLUMN_DETAIL},
          {0},
      },
      TABLE_IN_SUMMARY},

@@ -326,6 +326,9 @@ static void take_rare(struct heap_profile *profile, const struct event *event)
         memory_history_add(profile, event);
     } else if (event->kind == EVENT_MEMORY_USAGE) {
         take_look(profile, event);
+    } else if (event->kind == EVENT_COLLECTED_HEAP) {
+        collected_history_add(&profile->collected, profile->context->catalog, event,
+                              profile->has_begun);
     }
 }
 
@@ -360,6 +363,7 @@ static void heap_destroy(void *state)
     vector_free(&profile->cells);
     map_cleanup(&profile->cell_places);
     memory_history_cleanup(&profile->memory);
+    collected_history_cleanup(&profile->collected);
     vector_free(&profile->mappings.cells);
     vector_free(&profile->mappings.ended_cells);
     free(profile->growth_title);
@@ -378,7 +382,7 @@ const struct analysis analysis_heap = {
     .refuses = FILTER_CPUS | FILTER_DURATIONS,
     .needs = BIT(EVENT_HEAP_ALLOC) | BIT(EVENT_HEAP_FREE) | BIT(EVENT_HEAP_BLOCKS) |
              BIT(EVENT_HEAP_MAPPING) | BIT(EVENT_HEAP_UNTOUCHED) | BIT(EVENT_MEMORY_USAGE) |
-             BIT(EVENT_LOSS),
+             BIT(EVENT_COLLECTED_HEAP) | BIT(EVENT_LOSS),
     .scope = SCAN_CHOSEN_AND_PAST,
     .create = heap_create,
     .consume = heap_consume,

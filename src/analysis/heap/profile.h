@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/analysis.h"
+#include "analysis/heap/collected.h"
 #include "analysis/heap/growth.h"
 #include "analysis/heap/suppressions.h"
 #include "read/call_tree.h"
@@ -146,6 +147,7 @@ struct heap_profile {
 
     struct memory_history memory;
     struct mapping_history mappings;
+    struct collected_history collected;
     uint64_t interval_ns;
     uint64_t interval_end_ns;
     struct heap_interval current;

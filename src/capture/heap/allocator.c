@@ -116,7 +116,7 @@ void allocator_cleanup(struct allocator *allocator)
     vector_free(&allocator->entries);
 }
 
-static uint64_t key_of(const struct stat *file)
+uint64_t allocator_file_key(const struct stat *file)
 {
     uint64_t version = hash_u64(timespec_ns(file->st_mtim)) ^ (uint64_t)file->st_size;
     return hash_u64(file->st_ino ^ hash_u64(file->st_dev ^ hash_u64(version))) >> 1;
@@ -124,13 +124,13 @@ static uint64_t key_of(const struct stat *file)
 
 static uint64_t *mark_of(struct allocator_watch *watch, const struct stat *file)
 {
-    return &map_put(&watch->programs, key_of(file))->number;
+    return &map_put(&watch->programs, allocator_file_key(file))->number;
 }
 
 bool allocator_knows_program(const struct allocator_watch *watch, const struct binary *binary)
 {
     struct stat file;
-    return fstat(binary->fd, &file) == 0 && map_find(&watch->programs, key_of(&file));
+    return fstat(binary->fd, &file) == 0 && map_find(&watch->programs, allocator_file_key(&file));
 }
 
 void allocator_mark_probed(struct allocator_watch *watch, const struct binary *program)

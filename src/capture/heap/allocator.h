@@ -1,6 +1,8 @@
 // Finds allocators in files, and says which of the target's allocators nothing is watching.
 #pragma once
 
+#include <sys/stat.h>
+
 #include "base/map.h"
 #include "capture/source.h"
 #include "elf/binary.h"
@@ -43,6 +45,8 @@ struct allocator_watch {
     bool all_are_probed;
 };
 
+// A key for a map, which changes when the file does.
+uint64_t allocator_file_key(const struct stat *file);
 void allocator_mark_probed(struct allocator_watch *watch, const struct binary *program);
 // Whether the file is a program that has been looked at or is probed.
 bool allocator_knows_program(const struct allocator_watch *watch, const struct binary *binary);

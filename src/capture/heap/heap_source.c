@@ -4,6 +4,7 @@
 #include "capture/agents/agent_socket.h"
 #include "capture/agents/segment.h"
 #include "capture/heap/agent_feed.h"
+#include "capture/heap/collected_heaps.h"
 #include "capture/heap/uprobe_feed.h"
 
 #define UPROBE_DELAY_NS MILLISECONDS(20)
@@ -16,6 +17,7 @@ struct heap_source {
     struct uprobe_feed *uprobes; // NULL where they are not used
     bool has_stopped;
     struct agent_feed agents;
+    struct collected_heaps collected;
 };
 
 static struct heap_source *self(struct source *source)
@@ -44,6 +46,8 @@ static void cover_program(struct heap_source *heap, const char *path, const char
     SCOPED(allocator) struct allocator allocator = {0};
     if (!error_discard(binary_open_path(path, &program)))
         allocator_find(program, &allocator);
+    if (program)
+        collected_heaps_expect(&heap->collected, program);
     SCOPED(error) struct error *refusal = NULL;
     if (allocator.entries.count && !allocator.has_sanitizer)
         refusal = probe_instead(heap, program);
@@ -81,6 +85,7 @@ static struct error *heap_start(struct source *source, struct writer *writer, st
     struct heap_source *heap = self(source);
     struct info *facts = &heap->live.journal->facts;
     live_blocks_start(&heap->live, writer);
+    heap->collected.namer = namer;
     info_set_number(facts, "heap.interval_bytes", heap->live.settings->interval_bytes);
     info_set_number(facts, "heap.tick_ns", heap->live.tick_ns);
     hub_start(heap->agents.hub, writer, namer);
@@ -101,6 +106,7 @@ static struct error *heap_drain(struct source *source)
     live_blocks_set_time(&heap->live, excess_u64(hub_time_ns(heap->agents.hub),
                                                  heap->uprobes ? UPROBE_DELAY_NS : 0));
     live_blocks_measure_if_due(&heap->live);
+    collected_heaps_look_if_due(&heap->collected);
     return NULL;
 }
 
@@ -118,6 +124,7 @@ static void heap_settle(struct source *source)
     hub_settle(heap->agents.hub);
     if (heap->uprobes && !heap->has_stopped)
         uprobe_set_settle(uprobe_feed_set(heap->uprobes));
+    collected_heaps_settle(&heap->collected);
     writer_advance(heap->live.writer, heap->live.stream, heap->live.time_ns);
 }
 
@@ -127,6 +134,7 @@ static void heap_checkpoint(struct source *source)
     hub_checkpoint(heap->agents.hub);
     if (heap->uprobes)
         uprobe_set_checkpoint(uprobe_feed_set(heap->uprobes));
+    collected_heaps_checkpoint(&heap->collected);
     SCOPED(id_translator)
     struct id_translator *translator = id_translator_create(heap->live.writer);
     live_blocks_checkpoint(&heap->live, translator);
@@ -141,6 +149,7 @@ static struct error *heap_stop(struct source *source)
     struct heap_source *heap = self(source);
     struct error *error = heap->uprobes ? uprobe_feed_stop(heap->uprobes) : NULL;
     hub_stop(heap->agents.hub);
+    collected_heaps_stop(&heap->collected);
     heap->has_stopped = true;
     if (!hub_join_count(heap->agents.hub) && !heap->allocators.programs.count && !heap->uprobes) {
         SCOPED(memory) char *library = agent_library_path(agent_feed_client.kind);
@@ -159,6 +168,7 @@ static void heap_destroy(struct source *source)
         uprobe_feed_destroy(heap->uprobes);
     if (heap->agents.hub)
         hub_destroy(heap->agents.hub);
+    collected_heaps_cleanup(&heap->collected);
     agent_feed_cleanup(&heap->agents);
     allocator_watch_cleanup(&heap->allocators);
     live_blocks_cleanup(&heap->live);
@@ -194,6 +204,7 @@ static struct error *heap_open(const struct capture_settings *settings, struct j
     };
     heap->settings = settings;
     heap->live = (struct live_blocks){&heap->source, &settings->heap, journal};
+    heap->collected = (struct collected_heaps){&heap->live, settings};
     heap->allocators.journal = journal;
     heap->agents.live = &heap->live;
     heap->agents.allocators = &heap->allocators;
