@@ -16,6 +16,7 @@ from harness import (
     SONDE,
     Scenario,
     build,
+    line_of,
     needs_perf,
     run,
     wait_until,
@@ -111,6 +112,13 @@ class Browser(Scenario):
             path, count = line.rsplit(" ", 1)
             samples += [("app", [frame.split() for frame in path.split(", ")])] * int(count)
         self.imported("tree", perf_script(samples))
+        script = PROGRAMS / "packing.py"
+        module, line = f"packing`<module> ({script}:1)", line_of("packing.py", "the hot line")
+        self.imported(
+            "python",
+            f"{module};packing`pack ({script}:{line});libz.so`deflate 30\n"
+            f"{module};json`dumps (/usr/lib/python3.11/json/__init__.py:9) 10\n",
+        )
         self.imported("hostile", f"{HOSTILE};main;{HOSTILE} 5\n{HOSTILE};main;=1+1 3\n")
         self.imported("models", (FIXTURES / "import/perun/columnar.perf").read_text())
         self.imported("old", "app;main;parse 1000\napp;main;gone 400\napp;main;same 500\n")

@@ -58,6 +58,25 @@ check("source lines have the costs of the source table, with recursion too", asy
     }
 });
 
+check("a Python program is coloured by language, and found by its modules", async () => {
+    const legend = () => texts("button .legend > span");
+    await open("python", { view: "stacks" });
+    assert.deepEqual(await legend(), ["native", "Python"]);
+    await press("c");
+    assert.deepEqual(await legend(), ["libz.so", "json", "packing"]);
+    await press("c", "c");
+    assert.deepEqual(await legend(), ["native", "Python"]);
+    for (const [search, found] of Object.entries({ "json.dum": ["dumps"], "<mod": ["<module>"] })) {
+        await open("python", { view: "stacks", search });
+        assert.deepEqual(
+            (await ranking("costliest")).map((row) => found.find((name) => row.includes(name))),
+            found,
+        );
+    }
+    await open("python", { view: "stacks", mode: "source", function: "pack" });
+    assert.match(await text(".hot .code"), /the hot line/);
+});
+
 check("waiting, heap and calls agree with their views", async () => {
     const worker = report("wall", "pipeline").tables.functions.find(
         (row) => row.function === "run_worker",

@@ -33,6 +33,8 @@ export interface Quality {
     samples: number;
     whole_stack_ratio: number | null;
     joined_stack_ratio: number | null;
+    late_stack_ratio: number | null;
+    unread_stack_ratio: number | null;
     named_frame_ratio: number | null;
     cpu_coverage_ratio: number | null;
     lost_events: number;

@@ -3,15 +3,16 @@
 import { type RecordingHead, readJson, readSection, Varints } from "./index";
 
 export type FunctionKind =
-    | "user"
-    | "kernel"
-    | "jit"
-    | "marker"
-    | "python"
-    | "java"
-    | "go"
-    | "javascript";
+    "user" | "kernel" | "jit" | "marker" | "python" | "java" | "go" | "javascript";
 export type FunctionItem = [name: string, module: string, kind: FunctionKind];
+
+/** The titles of the kinds that are a language of their own. */
+export const LANGUAGES: Partial<Record<FunctionKind, string>> = {
+    python: "Python",
+    java: "Java",
+    go: "Go",
+    javascript: "JavaScript",
+};
 
 export interface Func {
     name: string;

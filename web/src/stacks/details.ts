@@ -1,4 +1,5 @@
 // Beside the stacks: the chosen function with its callers and callees, or else the costliest ones.
+import { LANGUAGES } from "../data/stacks";
 import * as state from "../state";
 import { button, type Child, dispatch, h, type Part, replace, shade } from "../ui/dom";
 import * as format from "../ui/format";
@@ -74,7 +75,7 @@ function costliest(scene: Scene): Child[] {
 }
 
 function about(scene: Scene, func: number): Child[] {
-    const { name, module } = scene.tree.functions[func];
+    const { name, module, kind } = scene.tree.functions[func];
     const cost = scene.tree.byFunction().get(func);
     const figure = (label: string, value: number, change: number): Child[] => [
         h("dt", "", label),
@@ -84,9 +85,13 @@ function about(scene: Scene, func: number): Child[] {
             scene.describe(value, change),
         ),
     ];
-    const actions = ACTIONS.filter(([kind]) => module || kind !== "library").map(
-        ([kind, key, label, help]) =>
-            button({ title: `${help} (${key.toUpperCase()})` }, () => scene.transform(kind), label),
+    const actions = ACTIONS.filter(([action]) => module || action !== "library").map(
+        ([action, key, label, help]) =>
+            button(
+                { title: `${help} (${key.toUpperCase()})` },
+                () => scene.transform(action),
+                label,
+            ),
     );
     const mean = scene.isComparison ? " (mean of old and new)" : "";
     return [
@@ -96,7 +101,7 @@ function about(scene: Scene, func: number): Child[] {
             h("h2", "", name),
             button({ class: "quiet", "aria-label": "Close" }, () => scene.select(0), "×"),
         ),
-        h("p", "faint", module),
+        h("p", "faint", [module, LANGUAGES[kind]].filter(Boolean).join(" · ")),
         cost &&
             h(
                 "dl",

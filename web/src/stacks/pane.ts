@@ -14,7 +14,7 @@ import {
     together,
 } from "../ui/dom";
 import * as format from "../ui/format";
-import { changeColour, Palette } from "../ui/theme";
+import { changeColour, languageColour, languageGroup, Palette } from "../ui/theme";
 import { Latest } from "../ui/work";
 import { CallTree } from "./call_tree";
 import { functionDetails } from "./details";
@@ -45,10 +45,10 @@ const THINNED = "[thinned]";
 // One for the page, so that a module keeps its colour from view to view.
 const palette = new Palette();
 
-function groupsOf({ tree }: Scene): string[] {
+function groupsOf({ tree }: Scene, groupOf = Palette.group): string[] {
     const costs = new Map<string, number>();
     for (const [func, { self }] of tree.byFunction()) {
-        const group = Palette.group(tree.functions[func]);
+        const group = groupOf(tree.functions[func]);
         if (group) costs.set(group, (costs.get(group) ?? 0) + self);
     }
     return [...costs].sort((a, b) => b[1] - a[1]).map(([group]) => group);
@@ -187,16 +187,19 @@ export class StackPane implements Part {
                 ["the same", changeColour(0)],
                 ["more", changeColour(0.8)],
             ]);
-        const groups = groupsOf(scene).slice(0, MODULES_IN_LEGEND);
-        const byFunction = state.get("colours") === "function";
+        const colouring = scene.colouring();
+        const items: [string, string][] =
+            colouring === "language"
+                ? groupsOf(scene, languageGroup).map((group) => [group, languageColour(group)])
+                : groupsOf(scene)
+                      .slice(0, MODULES_IN_LEGEND)
+                      .map((group) => [group, palette.ofGroup(group)]);
         return (
-            groups.length > 0 &&
+            (items.length > 0 || scene.colourings().includes("language")) &&
             button(
-                { class: "quiet", title: "Colour by module or by function (C)" },
+                { class: "quiet", title: `Colour by ${scene.colourings().join(" or by ")} (C)` },
                 () => this.recolour(),
-                byFunction
-                    ? "Coloured by function"
-                    : legend(groups.map((group) => [group, palette.ofGroup(group)])),
+                colouring === "function" || !items.length ? "Coloured by function" : legend(items),
             )
         );
     }
@@ -215,7 +218,9 @@ export class StackPane implements Part {
     }
 
     private recolour(): void {
-        state.adjust({ colours: state.get("colours") ? "" : "function" });
+        if (!this.scene) return;
+        const all = this.scene.colourings();
+        state.adjust({ colours: all[all.indexOf(this.scene.colouring()) + 1] ?? "" });
     }
 
     private showStatus(scene: Scene): void {

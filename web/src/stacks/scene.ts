@@ -1,12 +1,34 @@
 // What the stack views show at one moment, and what the reader can do to it.
 import { once } from "../data/index";
 import type { Recording } from "../data/recording";
+import { type Func, LANGUAGES } from "../data/stacks";
 import * as state from "../state";
 import * as format from "../ui/format";
-import { changeColour, colour, nameColour, type Palette } from "../ui/theme";
+import {
+    changeColour,
+    colour,
+    languageColour,
+    languageGroup,
+    nameColour,
+    type Palette,
+} from "../ui/theme";
 import { type Branch, rootOf } from "./branch";
 import { type CallTree, TRANSFORMS, type Transform } from "./call_tree";
 import type { Profile } from "./profiles";
+
+export type Colouring = "language" | "module" | "function";
+
+/** A function of Python or the like is also found by its language, its module, or module.name. */
+function isFoundBy({ name, module, kind }: Func, word: string): boolean {
+    if (name.toLowerCase().includes(word)) return true;
+    if (!LANGUAGES[kind]) return false;
+    const qualified = `${module}.${name}`.toLowerCase();
+    return (
+        word === kind ||
+        word === module.toLowerCase() ||
+        (word.includes(".") && qualified.includes(word))
+    );
+}
 
 export class Scene {
     private readonly down = once(() => rootOf(this.tree, false));
@@ -48,13 +70,10 @@ export class Scene {
                 .split(",")
                 .map((word) => word.trim())
                 .filter(Boolean);
-            const has = (name: string): boolean =>
-                words.some((word) => name.toLowerCase().includes(word));
+            const isFound = (func: Func): boolean => words.some((word) => isFoundBy(func, word));
             this.searched = {
                 text,
-                matches: words.length
-                    ? this.tree.functions.map(({ name }) => has(name))
-                    : undefined,
+                matches: words.length ? this.tree.functions.map(isFound) : undefined,
             };
         }
         return this.searched.matches;
@@ -85,10 +104,27 @@ export class Scene {
         return this.isComparison ? this.describe(total, change) : this.amount(total);
     }
 
+    /** The ways to colour it, the usual one first. */
+    readonly colourings = once((): Colouring[] => {
+        const kinds = new Set(this.tree.functions.map(({ kind }) => kind));
+        const count = [...kinds].filter((kind) => LANGUAGES[kind]).length;
+        const isMixed = count > 1 || (count > 0 && kinds.has("user"));
+        return isMixed ? ["language", "module", "function"] : ["module", "function"];
+    });
+
+    colouring(): Colouring {
+        return (
+            this.colourings().find((each) => each === state.get("colours")) ?? this.colourings()[0]
+        );
+    }
+
     colourOf({ func, total, change }: Pick<Branch, "func" | "total" | "change">): string {
         if (this.isComparison) return changeColour(change / (total + Math.abs(change) / 2));
         if (!func) return colour("neutral");
-        return state.get("colours") === "function"
+        const colouring = this.colouring();
+        if (colouring === "language")
+            return languageColour(languageGroup(this.tree.functions[func]), this.name(func));
+        return colouring === "function"
             ? nameColour(this.name(func))
             : this.palette.of(this.tree.functions[func]);
     }

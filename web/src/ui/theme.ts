@@ -1,11 +1,19 @@
 // Colours for canvases. Those with names come from the style sheet.
-import type { Func } from "../data/stacks";
+import { type Func, LANGUAGES } from "../data/stacks";
 import * as state from "../state";
 
 export const FONT = '12px system-ui, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
 // Orange is kept for the kernel.
 const HUES = [250, 155, 310, 200, 105, 350, 280, 130, 225, 178];
 const KERNEL_HUE = 58;
+const LANGUAGE_HUES: Record<string, number> = {
+    native: 350,
+    JIT: 130,
+    Python: 270,
+    Java: 155,
+    Go: 205,
+    JavaScript: 100,
+};
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const named = new Map<string, string>();
 
@@ -59,6 +67,18 @@ export function changeColour(ratio: number): string {
     const strength = Math.min(1, Math.abs(ratio)) ** 0.7;
     const lightness = isDark() ? 0.36 + 0.14 * strength : 0.92 - 0.17 * strength;
     return `oklch(${lightness.toFixed(3)} ${(0.14 * strength).toFixed(3)} ${ratio > 0 ? 25 : 250})`;
+}
+
+/** What a function's colour stands for when that is its language; "" for a marker. */
+export function languageGroup(func: Func): string {
+    if (func.kind === "marker" || func.kind === "kernel") return Palette.group(func);
+    return LANGUAGES[func.kind] ?? (func.kind === "jit" ? "JIT" : "native");
+}
+
+/** A name varies the shade. */
+export function languageColour(group: string, name?: string): string {
+    if (!group) return colour("neutral");
+    return fill(LANGUAGE_HUES[group] ?? KERNEL_HUE, 0.1, name ? hash(name) : 0.5);
 }
 
 /** Gives each module a hue, in the order in which they are first asked for. */

@@ -22,7 +22,7 @@ const KEYS: Record<string, [keys: string, action: string][]> = {
         ["V", "Flame graph, call tree, functions, source"],
         ["I", "Invert: from the leaves to their callers"],
         ["P", "Next cost: CPU, waiting, heap, calls"],
-        ["C", "Colour by module or by function"],
+        ["C", "Colour by language, module or function"],
     ],
     "The chosen function": ACTIONS.map(([, key, , help]) => [key.toUpperCase(), help]),
 };
