@@ -44,7 +44,8 @@ struct runtime_walk {
     bool has_root; // a reader sets it if it has added the outer frames to a walk that was cut
     const struct registers *registers; // of the leaf
     const struct stack_memory *copy;
-    struct frame_chain chain; // may be empty
+    const struct walker *walker; // that made it; NULL if it was given
+    struct frame_chain chain;    // may be empty
     bool is_still; // the thread is where the walk found it, and the caller checks that it stays
     bool in_kernel;
     struct cursor reading; // see struct stack_capture

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "base/macros.h"
 
@@ -21,6 +22,11 @@ static inline bool target_read(const struct target_memory *memory, uint64_t addr
 {
     return memory->read(memory, address, data, size) == size;
 }
+
+// Reads ranges of the target's addresses one after another, as nearly at one instant as can be.
+// Returns how many bytes came before the first that could not be read.
+size_t target_read_ranges(const struct target_memory *memory, const struct iovec *ranges,
+                          size_t count, void *data);
 
 // An unsigned number of 1 to 8 bytes; 0 if it cannot be read.
 uint64_t target_number(const struct target_memory *memory, uint64_t address, size_t size);

@@ -240,3 +240,13 @@ enum walk_end walker_walk(const struct walker *walker, const struct stack_memory
         return WALK_NO_RULE;
     }
 }
+
+bool walker_step_exactly(const struct walker *walker, const struct stack_memory *memory,
+                         struct frame_state *frame, size_t steps)
+{
+    struct walk walk = {.walker = walker, .memory = memory, .frame = frame, .general = true};
+    bool is_there = locate(&walk);
+    while (is_there && steps--)
+        is_there = step(&walk) == STEP_DONE;
+    return is_there;
+}

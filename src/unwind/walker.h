@@ -114,3 +114,6 @@ enum walk_end {
 // Appends `frame` and its callers to `trace`, and leaves `frame` at the last of them.
 enum walk_end walker_walk(const struct walker *walker, const struct stack_memory *memory,
                           struct frame_state *frame, struct walk_trace *trace);
+// Goes up that many callers, and keeps track of every register that they preserve.
+bool walker_step_exactly(const struct walker *walker, const struct stack_memory *memory,
+                         struct frame_state *frame, size_t steps);

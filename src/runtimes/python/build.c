@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "elf/linking.h"
+#include "unwind/frame_state.h"
 
 enum {
     FIRST_SELF_DESCRIBED_MINOR = 13,
@@ -12,6 +13,12 @@ enum {
     RELEASE_CANDIDATE = 0xc, // layouts settle with it
     MAX_OFFSET = 1 << 20,
     FIRST_LINE_TO_SERIAL = 24,
+};
+
+// Where glibc and musl keep a thread's id in its descriptor, to which a pthread_t points.
+enum {
+    GLIBC_TID = HAS_LINK_REGISTER ? 208 : 720,
+    MUSL_TID = HAS_LINK_REGISTER ? 32 : 48,
 };
 
 static const struct python_layout tabled_layouts[] = {
@@ -243,6 +250,7 @@ struct python_build *python_build_examine(struct binary *binary, Elf *elf)
     // Only glibc gives its symbols versions.
     build->uses_musl = !section_find(elf, ".gnu.version_r", NULL);
     build->is_known = find_layout(binary, elf, build);
+    build->layout.thread.tid_in_pthread = build->uses_musl ? MUSL_TID : GLIBC_TID;
     if (build->is_known)
         find_functions(elf, build);
     return build;

@@ -79,6 +79,33 @@ bool python_learn_code(struct python *python, const struct target_memory *memory
     return code != NULL;
 }
 
+// A copy that was cut short by a loss may come first, so later pieces count over earlier ones.
+static size_t read_pieces(const struct target_memory *memory, uint64_t address, void *data,
+                          size_t size)
+{
+    size_t done = 0;
+    for (struct cursor in = *(const struct cursor *)memory->context; cursor_left(&in);) {
+        uint64_t start = cursor_u64(&in);
+        uint64_t length = cursor_u64(&in);
+        const uint8_t *bytes = cursor_bytes(&in, length);
+        size_t at = address - start < length ? 0 : done;
+        uint64_t offset = address + at - start;
+        if (!bytes || offset >= length)
+            continue;
+        size_t part = min_u64(size - at, length - offset);
+        memcpy((char *)data + at, bytes + offset, part);
+        done = at + part;
+    }
+    return done;
+}
+
+void python_learn_pieces(struct python *python, struct cursor pieces,
+                         const struct python_item *frame)
+{
+    python_learn_code(python, &(struct target_memory){.read = read_pieces, .context = &pieces},
+                      frame);
+}
+
 // The object must still be there after all of it has been read.
 static const struct python_code *find_code(struct python *python, const struct python_item *frame)
 {

@@ -30,8 +30,9 @@ struct python_layout {
         uint32_t next;
         uint32_t interpreter;
         uint32_t pthread;
-        uint32_t tid;    // from 3.11
-        uint32_t frame;  // not in 3.11 and 3.12, where the cframe has it
+        uint32_t tid;            // from 3.11
+        uint32_t tid_in_pthread; // where the C library's own descriptor has it
+        uint32_t frame;          // not in 3.11 and 3.12, where the cframe has it
         uint32_t cframe; // 3.10 to 3.12: a struct on the C stack for each entry to the interpreter
     } thread;
     struct {
@@ -63,6 +64,10 @@ struct python_layout {
     } string;
 };
 
+enum {
+    PYTHON_INSTRUCTION_BYTES = 2
+};
+
 // The fields that follow the header of a string, and of a bytes object.
 enum {
     PYTHON_SIZE = 0,
@@ -82,3 +87,15 @@ enum {
 enum {
     MAX_PYTHON_CHARACTERS = 1024
 };
+
+// How much of a string has to be copied, from its start. `state` has been shifted. Only an instance
+// of a subclass of str has its characters elsewhere, and gives 0.
+static inline uint64_t python_string_bytes(const struct python_layout *layout, uint64_t length,
+                                           uint64_t state)
+{
+    uint64_t start =
+        state & PYTHON_STRING_IS_ASCII ? layout->string.ascii_bytes : layout->string.compact_bytes;
+    length = length < MAX_PYTHON_CHARACTERS ? length : MAX_PYTHON_CHARACTERS;
+    return state & PYTHON_STRING_IS_COMPACT ? start + length * (state & PYTHON_STRING_KIND_MASK)
+                                            : 0;
+}

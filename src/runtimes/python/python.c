@@ -1,5 +1,7 @@
 #include "runtimes/python/python.h"
 
+#include "runtimes/python/late.h"
+
 static void *examine(struct binary *binary, Elf *elf)
 {
     return python_build_examine(binary, elf);
@@ -13,8 +15,19 @@ static void cleanup(struct runtime *runtime)
     vector_free(&python->reading.items);
     map_cleanup(&python->states);
     map_cleanup(&python->inner_tids);
+    python_late_threads_cleanup(&python->late_threads);
+    python_history_destroy(python->history);
     vector_free(&python->words);
     vector_free(&python->stack_pointers);
+}
+
+struct python *python_among(struct runtime *const *runtimes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (runtimes[i]->type == &runtime_python)
+            return (struct python *)runtimes[i];
+    }
+    return NULL;
 }
 
 // 0 until the loader has filled in its slot.
@@ -74,7 +87,12 @@ static void finish_walk(struct runtime *runtime, struct runtime_walk *walk)
         python_read_thread(python, state, reading);
     else
         reading = NULL;
-    python_weave(python, reading, walk);
+    if (reading && reading->flags & PYTHON_READING_IS_LATE)
+        python_weave_late(python, walk->reading, walk);
+    else if (!walk->is_still && (!reading || reading->flags & PYTHON_READING_IS_BROKEN))
+        python_weave_late(python, cursor_over(NULL, 0), walk);
+    else
+        python_weave(python, reading, walk);
 }
 
 const struct runtime_type runtime_python = {

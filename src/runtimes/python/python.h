@@ -44,6 +44,9 @@ struct python {
     struct map modules; // by file; both are ids in `strings`
     struct string_pool strings;
 
+    struct map late_threads;        // by tid; see late.h
+    struct python_history *history; // likewise
+
     u64_vector words; // of a stack that is being woven
     u64_vector stack_pointers;
     uint64_t evaluation_bytes; // the size of the interpreter's C frame, once one has been seen
@@ -51,6 +54,8 @@ struct python {
 
 extern const struct runtime_type runtime_python;
 
+// The reader of Python among a process's `count` runtimes, or NULL.
+struct python *python_among(struct runtime *const *runtimes, size_t count);
 // With the addresses that it has in this process. NULL if the version is not known.
 const struct python_layout *python_layout(struct python *python);
 
@@ -78,6 +83,9 @@ char *python_string(const struct python_layout *layout, const struct target_memo
 // it was alive.
 bool python_learn_code(struct python *python, const struct target_memory *memory,
                        const struct python_item *frame);
+// The same from pieces of memory, each of which is its address, its size and its bytes.
+void python_learn_pieces(struct python *python, struct cursor pieces,
+                         const struct python_item *frame);
 // False if its code object is not known and has gone. `*token` is 0 for a frame that is only the
 // interpreter's own device.
 bool python_token(struct python *python, const struct python_item *frame, frame_token *token);
@@ -85,6 +93,8 @@ void python_forget_codes(struct python *python);
 
 // weave.c. Whether the walk passes through the interpreter.
 bool python_is_in_walk(const struct python *python, const struct walk_trace *trace);
+// The first native frame, from that index on, that evaluates bytecode; or the count of them all.
+size_t python_next_evaluation(struct python *python, const struct walk_trace *trace, size_t index);
 // Puts the reading's frames into the walk. If they do not fit it, or `reading` is NULL, the walk
 // keeps its native frames under PYTHON_UNREAD_MARKER, if it has been running Python at all.
 void python_weave(struct python *python, const struct python_reading *reading,

@@ -9,22 +9,10 @@ static bool python_read(void *memory, uint64_t address, void *data, uint32_t siz
 
 #include "runtimes/python/walk.h"
 
-// Where glibc and musl keep a thread's id in its descriptor, to which a pthread_t points.
-enum {
-    GLIBC_TID = HAS_LINK_REGISTER ? 208 : 720,
-    MUSL_TID = HAS_LINK_REGISTER ? 32 : 48,
-};
-
 static uint32_t tid_of_state(struct python *python, uint64_t state)
 {
-    const struct target_memory *memory = &python->cache.memory;
-    const struct python_layout *layout = &python->layout;
-    if (layout->thread.tid)
-        return (uint32_t)target_word(memory, state + layout->thread.tid);
-    uint64_t pthread = target_word(memory, state + layout->thread.pthread);
-    const struct python_build *build = python->runtime.file;
-    return (uint32_t)target_number(memory, pthread + (build->uses_musl ? MUSL_TID : GLIBC_TID),
-                                   sizeof(uint32_t));
+    return python_thread_id(&python->layout, &python->cache.memory, &(struct python_walk){0},
+                            state);
 }
 
 // Ends a list at its end, in a circle, and at the limit.

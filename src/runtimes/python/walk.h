@@ -14,12 +14,12 @@
 enum {
     PYTHON_OWNED_BY_C_STACK = 3, // and above: a frame that only marks an entry to the interpreter
     PYTHON_POINTER_TAGS = 3,
-    PYTHON_INSTRUCTION_BYTES = 2,
 };
 
 struct python_walk {
     uint64_t frame; // the next; 0 at the root
     uint64_t cframe;
+    uint64_t bytecode;   // of the last frame, from 3.11
     uint32_t owes_entry; // the next item is the entry at `cframe`
     uint32_t is_inside;  // the last item was a frame, whose entry has yet to come
     uint32_t is_broken;
@@ -37,6 +37,15 @@ PYTHON_INLINE uint64_t python_field(void *memory, struct python_walk *walk, uint
 #define PYTHON_WORD(address) python_field(memory, walk, address, sizeof(uint64_t))
 #define PYTHON_INT(address) ((int32_t)python_field(memory, walk, address, sizeof(int32_t)))
 #define PYTHON_BYTE(address) python_field(memory, walk, address, 1)
+
+// The id, in its own PID namespace, of the thread that has the state at `thread`.
+PYTHON_INLINE uint32_t python_thread_id(const struct python_layout *layout, void *memory,
+                                        struct python_walk *walk, uint64_t thread)
+{
+    return (uint32_t)PYTHON_INT(layout->thread.tid ? thread + layout->thread.tid
+                                                   : PYTHON_WORD(thread + layout->thread.pthread) +
+                                                         layout->thread.tid_in_pthread);
+}
 
 // `thread` is the address of the thread's state.
 PYTHON_INLINE void python_walk_begin(const struct python_layout *layout, void *memory,
@@ -84,6 +93,7 @@ PYTHON_INLINE bool python_walk_next(const struct python_layout *layout, void *me
         uint64_t copies = PYTHON_WORD(item->code + layout->code.bytecode_copies);
         bytecode = PYTHON_WORD(copies + (index + 1) * sizeof(uint64_t));
     }
+    walk->bytecode = bytecode;
     item->offset = layout->minor == 9 ? PYTHON_INT(instruction)
                    : layout->minor == 10
                        ? (int64_t)PYTHON_INT(instruction) * PYTHON_INSTRUCTION_BYTES

@@ -128,6 +128,15 @@ static bool is_evaluation(const struct weaving *weaving, size_t index, bool by_s
             is_in(python, weaving->build->code, trace->addresses[index]));
 }
 
+size_t python_next_evaluation(struct python *python, const struct walk_trace *trace, size_t index)
+{
+    const struct weaving weaving = {python, python->runtime.file, .trace = trace};
+    while (index < trace->count &&
+           !is_evaluation(&weaving, index, !weaving.build->evaluation[1].end))
+        index++;
+    return index;
+}
+
 static size_t count_evaluations(const struct weaving *weaving, bool by_size)
 {
     size_t count = 0;

@@ -1,0 +1,28 @@
+// Python's frames for a sample whose thread ran on before anybody could read them.
+//
+// A running thread makes a call in less time than it takes to read one frame. So its frames are
+// copied several times in one system call, and a *late reading* has only the outer ones on which
+// all the copies agree (late_reading.c). That is a stack that did happen, but not at the sample.
+//
+// The sample's own registers say which frame was running and at which instruction. The innermost
+// function and line are taken from those, and the callers from the late reading if it has that
+// frame, or else from the latest one that had it at that line (late_match.c). Failing both, a
+// sample of the interpreter alone may take the late reading as it is. One of native code never
+// does.
+#pragma once
+
+#include "runtimes/python/python.h"
+
+// A late reading is one of reading.h, followed by its time and then one of these for each item.
+struct python_bytecode {
+    uint64_t start;
+    uint64_t size;
+};
+
+// Appends a late reading of the thread in question, or nothing if there is none to be had.
+void python_read_late(struct python *python, struct buffer *out);
+void python_late_threads_cleanup(struct map *threads);
+
+// Weaves in what fits the walk. `reading` is a late one; if it is empty, one is made now.
+void python_weave_late(struct python *python, struct cursor reading, struct runtime_walk *walk);
+void python_history_destroy(struct python_history *history);
