@@ -11,18 +11,9 @@
 
 #include "capture/kernel/records.h"
 
-#define INLINE static __always_inline
 // A tracepoint's program, whose arguments are `arguments[0]` and on.
 #define TRACEPOINT(name) SEC("tp_btf/" #name) int on_##name(__u64 *arguments)
 #define ARGUMENT(type, index) ((type)arguments[index])
-
-#define DEFINE_MAP(name, kind, key_type, value_type, entries) \
-    struct {                                                  \
-        __uint(type, kind);                                   \
-        __type(key, key_type);                                \
-        __type(value, value_type);                            \
-        __uint(max_entries, entries);                         \
-    } name SEC(".maps")
 
 // Each has a section, and so a map, to itself, by which the recorder finds it.
 const volatile struct kernel_constants constants SEC(".rodata.constants") = {0};

@@ -10,6 +10,9 @@ struct pt_regs {
     __s32 syscallno;
 };
 
+// A bit for each word of the real struct that a sample has: x0 to x30, sp and pc.
+#define SAMPLED_REGISTER_WORDS 0x1ffffffffULL
+
 #define SYSCALL_NUMBER(state) ((state)->syscallno)
 #define SYSCALL_ARGUMENTS(state)                                                              \
     (state)->orig_x0, (state)->regs[1], (state)->regs[2], (state)->regs[3], (state)->regs[4], \

@@ -8,6 +8,9 @@ struct pt_regs {
     unsigned long di, si, dx, r10, r8, r9, r15, ip, orig_ax;
 };
 
+// A bit for each word of the real struct that a sample has: r15 to di, ip and sp.
+#define SAMPLED_REGISTER_WORDS 0x97fffULL
+
 #define SYSCALL_NUMBER(regs) ((regs)->orig_ax)
 #define SYSCALL_ARGUMENTS(regs) \
     (regs)->di, (regs)->si, (regs)->dx, (regs)->r10, (regs)->r8, (regs)->r9

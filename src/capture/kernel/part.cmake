@@ -26,24 +26,32 @@ endif()
 set_source_files_properties(${kernel_folder}/programs_none.c PROPERTIES HEADER_FILE_ONLY ON)
 target_link_libraries(sonde-core PUBLIC deps::bpf)
 
-file(GLOB bpf_headers CONFIGURE_DEPENDS ${kernel_folder}/*.bpf.h)
-add_custom_command(OUTPUT ${generated}/kernel.o VERBATIM
-    COMMAND ${clang_PROGRAM} -target bpf -O2 -g -Wall $<$<BOOL:${SONDE_WERROR}>:-Werror> -ffreestanding
-            -ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -I${CMAKE_CURRENT_SOURCE_DIR}
-            -idirafter ${bpf_HEADERS} "-DCPU_HEADER=\"cpu_${CMAKE_SYSTEM_PROCESSOR}.bpf.h\""
-            -c ${kernel_folder}/kernel.bpf.c -o ${generated}/kernel.o
-    COMMAND ${llvm-strip_PROGRAM} -g ${generated}/kernel.o
-    DEPENDS ${kernel_folder}/kernel.bpf.c ${kernel_folder}/records.h ${bpf_headers}
-            ${CMAKE_CURRENT_SOURCE_DIR}/model/agent_mark.h)
-set_source_files_properties(${kernel_folder}/programs.c PROPERTIES OBJECT_DEPENDS ${generated}/kernel.o
-                            COMPILE_DEFINITIONS KERNEL_OBJECT_PATH="${generated}/kernel.o")
+# Compiles `source`, and gives `loader` the object's path as `path_macro`. The other arguments are
+# the headers that it needs from outside this folder.
+function(sonde_bpf_object source loader path_macro)
+    cmake_path(GET source STEM name)
+    set(object ${generated}/${name}.o)
+    set(cpu_header "CPU_HEADER=\"cpu_${CMAKE_SYSTEM_PROCESSOR}.bpf.h\"")
+    file(GLOB bpf_headers CONFIGURE_DEPENDS ${kernel_folder}/*.bpf.h)
+    add_custom_command(OUTPUT ${object} VERBATIM
+        COMMAND ${clang_PROGRAM} -target bpf -O2 -g -Wall $<$<BOOL:${SONDE_WERROR}>:-Werror> -ffreestanding
+                -ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -I${CMAKE_CURRENT_SOURCE_DIR}
+                -idirafter ${bpf_HEADERS} -D${cpu_header} -c ${source} -o ${object}
+        COMMAND ${llvm-strip_PROGRAM} -g ${object}
+        DEPENDS ${source} ${bpf_headers} ${ARGN})
+    set_source_files_properties(${loader} PROPERTIES OBJECT_DEPENDS ${object}
+                                COMPILE_DEFINITIONS ${path_macro}="${object}")
 
-# Never built: it tells the linters how the programs are compiled.
-if(CMAKE_C_COMPILER_ID STREQUAL Clang)
-    add_library(kernel-programs OBJECT EXCLUDE_FROM_ALL ${kernel_folder}/kernel.bpf.c)
-    target_include_directories(kernel-programs PRIVATE .)
-    target_compile_definitions(kernel-programs PRIVATE "CPU_HEADER=\"cpu_${CMAKE_SYSTEM_PROCESSOR}.bpf.h\"")
-    target_compile_options(kernel-programs PRIVATE --target=bpf -ffreestanding -fno-sanitize=all
-                           -fno-stack-protector -Wno-conversion -Wno-missing-prototypes
-                           -idirafter${bpf_HEADERS})
-endif()
+    # Never built: it tells the linters how the programs are compiled.
+    if(CMAKE_C_COMPILER_ID STREQUAL Clang)
+        add_library(${name}-programs OBJECT EXCLUDE_FROM_ALL ${source})
+        target_include_directories(${name}-programs PRIVATE .)
+        target_compile_definitions(${name}-programs PRIVATE ${cpu_header})
+        target_compile_options(${name}-programs PRIVATE --target=bpf -ffreestanding -fno-sanitize=all
+                               -fno-stack-protector -Wno-conversion -Wno-missing-prototypes
+                               -idirafter${bpf_HEADERS})
+    endif()
+endfunction()
+
+sonde_bpf_object(${kernel_folder}/kernel.bpf.c ${kernel_folder}/programs.c KERNEL_OBJECT_PATH
+                 ${kernel_folder}/records.h model/agent_mark.h)

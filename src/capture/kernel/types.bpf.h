@@ -30,6 +30,15 @@ enum {
     PID_MAX_LIMIT = 1 << 22,
 };
 
+#define INLINE static __always_inline
+#define DEFINE_MAP(name, kind, key_type, value_type, entries) \
+    struct {                                                  \
+        __uint(type, kind);                                   \
+        __type(key, key_type);                                \
+        __type(value, value_type);                            \
+        __uint(max_entries, entries);                         \
+    } name SEC(".maps")
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct upid {
