@@ -22,10 +22,13 @@ void cpu_note_overflow(struct cpu_source *cpu, enum ring_role role, uint64_t cou
     cpu->source.lost_count += count;
 }
 
-static void notice_runtimes(struct cpu_source *cpu, const struct task *task)
+bool cpu_notice_runtimes(struct cpu_source *cpu, const struct task *task)
 {
-    if (tracker_runtimes(cpu->tracker, task, cpu->time_ns).count)
-        ring_reader_set_prompt(cpu->reader, true);
+    if (!tracker_runtimes(cpu->tracker, task, cpu->time_ns).count)
+        return false;
+    ring_reader_set_prompt(cpu->reader, true);
+    python_samples_notice(cpu->python, task);
+    return true;
 }
 
 static void on_sample(struct cpu_source *cpu, const struct perf_record *record, struct task *task,
@@ -33,8 +36,9 @@ static void on_sample(struct cpu_source *cpu, const struct perf_record *record, 
 {
     const struct perf_sample *sample = &record->sample;
     struct stack_capture capture = stack_capture_of_sample(record);
+    capture.reading = python_samples_reading(cpu->python, task, record);
     struct built_stack built = tracker_stack(cpu->tracker, task, &capture);
-    notice_runtimes(cpu, task);
+    cpu_notice_runtimes(cpu, task);
     if (slot == SLOT_WAITS) {
         state_meter_set_stack(cpu->states, task, built);
         return;
@@ -58,7 +62,7 @@ static void on_mapping(struct cpu_source *cpu, const struct perf_record *record,
                 &(struct mapped_code){mapping->start, mapping->size, mapping->file_offset,
                                       mapping->device, mapping->inode, mapping->inode_generation,
                                       mapping->path, record->time_ns});
-    notice_runtimes(cpu, task);
+    cpu_notice_runtimes(cpu, task);
 }
 
 // When a process execs a setuid program, the kernel takes its events away and reports an exit.
@@ -90,6 +94,9 @@ static void on_task_record(struct cpu_source *cpu, const struct perf_record *rec
         tracker_fork(cpu->tracker, parent, record->pid, record->tid, record->time_ns);
         cpu_note_activity(cpu, record->tid, ACTIVITY_RUNNABLE, record->time_ns);
         cpu->switch_budget += SWITCHES_PER_FORK;
+        const struct task *child = tracker_find(cpu->tracker, record->tid);
+        if (child)
+            cpu_notice_runtimes(cpu, child);
         return;
     }
     struct task *task = tracker_task(cpu->tracker, record->pid, record->tid, record->time_ns);
@@ -104,6 +111,7 @@ static void on_task_record(struct cpu_source *cpu, const struct perf_record *rec
         if (metered)
             cpu_meter_observe(cpu->meter, record->cpu, task->tid, record->time_ns);
         tracker_exec(cpu->tracker, task, record->comm, record->time_ns);
+        python_samples_forget(cpu->python, task);
         cpu_note_activity(cpu, task->tid, ACTIVITY_RUNNING, record->time_ns);
     } else if (record->type == PERF_RECORD_COMM) {
         task_rename(task, record->comm);
@@ -114,6 +122,7 @@ static void on_task_record(struct cpu_source *cpu, const struct perf_record *rec
             check_for_escape(cpu, task);
         if (cpu->states)
             state_meter_end(cpu->states, task, record->time_ns);
+        python_samples_forget(cpu->python, task);
         tracker_exit(cpu->tracker, task, record->time_ns);
     }
 }
@@ -130,6 +139,16 @@ static bool is_repeat(struct cpu_source *cpu, const struct perf_record *record, 
     if (!owner->number)
         owner->number = record->event_id;
     return owner->number != record->event_id;
+}
+
+static bool is_believed(struct cpu_source *cpu, const struct perf_record *record, uint32_t slot)
+{
+    enum sample_standing standing = record->type == PERF_RECORD_SAMPLE
+                                        ? python_samples_judge(cpu->python, record, slot)
+                                        : SAMPLE_IS_ORDINARY;
+    return standing == SAMPLE_IS_ORDINARY
+               ? !cpu->events.may_overlap || !is_repeat(cpu, record, slot)
+               : standing == SAMPLE_IS_SECOND;
 }
 
 static void on_switch(struct cpu_source *cpu, const struct perf_record *record)
@@ -178,7 +197,7 @@ void cpu_take_record(struct cpu_source *cpu, const struct perf_record *record)
         state->throttled_ns = 0;
     } else if (record->type == PERF_RECORD_SWITCH) {
         on_switch(cpu, record);
-    } else if (!cpu->events.may_overlap || !is_repeat(cpu, record, slot)) {
+    } else if (is_believed(cpu, record, slot)) {
         on_task_record(cpu, record, slot);
     }
     state->last_record_ns[role] = record->time_ns;

@@ -80,7 +80,7 @@ static void set_pace(struct cpu_source *cpu)
     bool has_runtime = false;
     MAP_EACH(entry, tracker_tasks(cpu->tracker)) {
         const struct task *task = entry->value.pointer;
-        has_runtime |= !task->ended_ns && tracker_runtimes(cpu->tracker, task, cpu->time_ns).count;
+        has_runtime |= !task->ended_ns && cpu_notice_runtimes(cpu, task);
     }
     ring_reader_set_prompt(cpu->reader, has_runtime);
 }
@@ -124,6 +124,7 @@ static struct error *cpu_start(struct source *source, struct writer *writer, str
     intern_event_names(cpu);
     TRY(ring_reader_start(&cpu->events.rings, cpu->events.layout, &cpu->reader));
     source->wake_fd = ring_reader_fd(cpu->reader);
+    cpu->python = python_samples_create(&cpu->events, cpu->reader, cpu->tracker, cpu->journal);
     TRY(event_set_enable(&cpu->events, settings));
 
     if (settings->scope == SCOPE_LAUNCHED) {
@@ -147,6 +148,7 @@ static void cpu_settle(struct source *source)
         watcher_settle(state_meter_watcher(cpu->states));
     tracker_tidy(cpu->tracker, cpu->time_ns);
     set_pace(cpu);
+    python_samples_tidy(cpu->python, cpu->time_ns);
     event_set_follow_hotplug(&cpu->events, cpu->settings, cpu->journal);
 }
 
@@ -196,6 +198,8 @@ static void cpu_destroy(struct source *source)
     struct cpu_source *cpu = (struct cpu_source *)source;
     if (cpu->reader)
         ring_reader_destroy(cpu->reader);
+    if (cpu->python)
+        python_samples_destroy(cpu->python);
     if (cpu->meter)
         cpu_meter_destroy(cpu->meter);
     if (cpu->poller)

@@ -7,6 +7,7 @@
 #include "capture/cpu/event_set.h"
 #include "capture/cpu/ring_reader.h"
 #include "capture/cpu/state_meter.h"
+#include "capture/python/python_samples.h"
 
 // A switch record costs the target about half a microsecond. Past this many in an interval, which
 // is 1% of a CPU, threads' clocks are polled instead. A fork costs enough to pay for some more.
@@ -30,6 +31,7 @@ struct cpu_source {
     struct writer *writer;
     uint32_t stream;
     struct tracker *tracker;
+    struct python_samples *python;
     struct cpu_meter *meter;
     struct cpu_poller *poller;  // takes over from the meter
     struct state_meter *states; // only when waiting is recorded
@@ -48,6 +50,8 @@ struct cpu_source {
 void cpu_take_record(struct cpu_source *cpu, const struct perf_record *record);
 void cpu_note_overflow(struct cpu_source *cpu, enum ring_role role, uint64_t count,
                        uint64_t since_ns);
+// Gets ready for the runtimes in the task's process. False if it has none.
+bool cpu_notice_runtimes(struct cpu_source *cpu, const struct task *task);
 // Does nothing unless waiting is recorded.
 void cpu_note_activity(struct cpu_source *cpu, uint32_t tid, enum activity activity,
                        uint64_t time_ns);

@@ -181,6 +181,11 @@ static struct perf_event_attr attributes_for(const struct event_set *set, uint32
     return attributes;
 }
 
+static enum ring_role role_of(uint32_t slot)
+{
+    return slot >= SLOT_WAITS ? RING_SAMPLES : RING_TASKS;
+}
+
 static struct error *open_event(struct event_set *set, const struct capture_settings *settings,
                                 uint32_t slot, const struct ring *ring, pid_t target)
 {
@@ -204,16 +209,13 @@ static struct error *open_event(struct event_set *set, const struct capture_sett
     if (fd < 0)
         return error_from_errno("perf_event_open on CPU %u", ring->cpu);
     vector_push(&set->events, (struct open_event){fd, slot});
-    uint64_t id;
-    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) < 0 || ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0)
+    struct open_event *event = &set->events.items[set->events.count - 1];
+    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) < 0 ||
+        ioctl(fd, PERF_EVENT_IOC_ID, &event->id) < 0)
         return error_from_errno("connect an event to its ring");
-    map_put(&set->slots, id)->number = slot;
+    map_put(&set->slots, event->id)->number = slot;
+    event_set_add_hooks(set, event);
     return NULL;
-}
-
-static enum ring_role role_of(uint32_t slot)
-{
-    return slot >= SLOT_WAITS ? RING_SAMPLES : RING_TASKS;
 }
 
 // `target` is a thread, the descriptor of a cgroup, or -1 for everything.
@@ -229,8 +231,8 @@ static struct error *open_ring_events(struct event_set *set,
     return NULL;
 }
 
-static struct error *open_events(struct event_set *set, const struct capture_settings *settings,
-                                 pid_t target)
+static struct error *open_all_events(struct event_set *set, const struct capture_settings *settings,
+                                     pid_t target)
 {
     VECTOR_EACH(ring, &set->rings)
         TRY(open_ring_events(set, settings, ring, target));
@@ -246,7 +248,7 @@ static struct error *attach_new_threads(struct event_set *set,
     VECTOR_EACH(tid, &tids) {
         if (map_put(attached, *tid)->number++)
             continue;
-        SCOPED(error) struct error *error = open_events(set, settings, (pid_t)*tid);
+        SCOPED(error) struct error *error = open_all_events(set, settings, (pid_t)*tid);
         struct proc_stat stat;
         if (!error || !proc_read_stat(pid, (pid_t)*tid, &stat) || stat.exiting)
             continue;
@@ -302,7 +304,7 @@ static struct error *open_cgroup(struct event_set *set, const struct capture_set
     SCOPED(fd) int group = open_cgroup_folder(settings);
     if (group < 0)
         return error_from_errno("cgroup %s", settings->cgroup);
-    SCOPED(error) struct error *error = open_events(set, settings, group);
+    SCOPED(error) struct error *error = open_all_events(set, settings, group);
     if (error && error->code == EBADF)
         return error_new("%s is not a cgroup; name a folder under /sys/fs/cgroup",
                          settings->cgroup);
@@ -326,13 +328,13 @@ struct error *event_set_open(struct event_set *set, const struct capture_setting
     machine_online_cpus(&set->online_cpus);
     switch (settings->scope) {
     case SCOPE_LAUNCHED:
-        return open_events(set, settings, (pid_t)settings->pids.items[0]);
+        return open_all_events(set, settings, (pid_t)settings->pids.items[0]);
     case SCOPE_PROCESSES:
         return attach(set, settings, journal);
     case SCOPE_CGROUP:
         return open_cgroup(set, settings);
     default:
-        return open_events(set, settings, -1);
+        return open_all_events(set, settings, -1);
     }
 }
 
@@ -391,6 +393,22 @@ struct error *event_set_add(struct event_set *set, pid_t pid, struct journal *jo
     struct error *error = attach(set, &settings, journal);
     set->may_overlap = true;
     enable_from(set, first);
+    return error;
+}
+
+struct error *event_set_sample_again(struct event_set *set, pid_t tid, open_events *opened)
+{
+    const struct capture_settings settings = {SCOPE_MACHINE}; // whose events are not inherited
+    size_t first = set->events.count;
+    struct error *error = NULL;
+    VECTOR_EACH(ring, &set->rings) {
+        if (ring->role == RING_SAMPLES && !error)
+            error = open_ring_events(set, &settings, ring, tid);
+    }
+    if (!error)
+        enable_from(set, first);
+    while (set->events.count > first)
+        vector_push(opened, set->events.items[--set->events.count]);
     return error;
 }
 

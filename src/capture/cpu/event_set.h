@@ -33,7 +33,10 @@ enum {
 struct open_event {
     int fd;
     uint32_t slot;
+    uint64_t id; // in its records
 };
+
+typedef VECTOR(struct open_event) open_events;
 
 struct event_set {
     bool only_tasks; // set it before opening: nothing is sampled, and the caller adds raw samples
@@ -53,8 +56,10 @@ struct event_set {
     u64_vector attached_pids;
     u64_vector online_cpus; // as last read
     ring_set rings;
-    VECTOR(struct open_event) events;
-    struct map slots; // by the id in records
+    open_events events;
+    int program_fd;      // see event_set_attach_program(); 0 if there is none
+    pid_t signalled_tid; // see event_set_signal_samples()
+    struct map slots;    // by the id in records
 };
 
 // `set` must be zeroed, and needs cleaning up even after a failure.
@@ -73,6 +78,10 @@ MUST_USE struct error *event_set_add(struct event_set *set, pid_t pid, struct jo
 // has come online since the last call are opened now. A thread's events need nothing.
 void event_set_follow_hotplug(struct event_set *set, const struct capture_settings *settings,
                               struct journal *journal);
+// Gives a thread another set of the events that sample, which what it starts does not inherit. The
+// caller closes them, even after a failure.
+MUST_USE struct error *event_set_sample_again(struct event_set *set, pid_t tid,
+                                              open_events *opened);
 void event_set_disable(struct event_set *set);
 void event_set_stop_switches(struct event_set *set);
 // The CPU time of all the target's threads, past and present. It needs a `clock_slot`.
@@ -80,3 +89,12 @@ uint64_t event_set_cpu_ns(const struct event_set *set);
 // All that the kernel has dropped from rings of that role; 0 where the kernel does not say.
 uint64_t event_set_lost(const struct event_set *set, enum ring_role role);
 void event_set_cleanup(struct event_set *set);
+
+// event_hooks.c. Has a BPF program run before each sample, but for those of threads that have
+// inherited their events already. The caller keeps it open. False if no event would take it.
+bool event_set_attach_program(struct event_set *set, int program_fd);
+// Has each sample send SIGIO to a thread of ours; or, with 0, no longer. Unlike a ring's own
+// wake-ups this can be changed at any time, and also reaches the events that were inherited.
+void event_set_signal_samples(struct event_set *set, pid_t tid);
+// Gives a new event those two.
+void event_set_add_hooks(const struct event_set *set, const struct open_event *event);

@@ -1,6 +1,8 @@
 #include "capture/cpu/ring_reader.h"
 
 #include <poll.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -25,6 +27,7 @@ enum {
 
 // Offsets in a sample with RING_SAMPLE_TYPE, and from the end of any other record.
 enum {
+    SAMPLE_THREAD = 16,
     SAMPLE_TIME = 24,
     SAMPLE_VARIABLE_PART = 48,
     TRAILER_TIME = 24
@@ -47,6 +50,8 @@ struct ring_reader {
     int finish_fd;
     atomic_bool finishing;
     atomic_bool is_prompt;
+    _Atomic(const struct sample_watcher *) watcher;
+    _Atomic pid_t tid;
     pthread_t thread;
     bool running;
     uint64_t last_exec_ns;
@@ -174,14 +179,52 @@ static bool merge_rings(struct ring_reader *reader, struct ring_position *heap, 
     return true;
 }
 
+// Tells of the samples past `*seen`. Returns whether the ring should be emptied now.
+static bool tell_watcher(const struct sample_watcher *watcher, const struct ring *ring,
+                         uint64_t *seen)
+{
+    uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+    uint64_t tail = ring->control->data_tail;
+    for (uint64_t at = max_u64(*seen, tail); ring->role == RING_SAMPLES && at < head;
+         at += header_at(ring, at).size) {
+        if (header_at(ring, at).type != PERF_RECORD_SAMPLE)
+            continue;
+        uint64_t ids = word_at(ring, at + SAMPLE_THREAD);
+        watcher->notice(watcher->context, (uint32_t)ids, (uint32_t)(ids >> 32),
+                        word_at(ring, at + SAMPLE_TIME));
+    }
+    *seen = head;
+    return head - tail >= ring->size / 4;
+}
+
+// Returns at the end of the time, or when a ring is filling. Like all signals, SIGIO is blocked
+// here.
+static void watch_samples(struct ring_reader *reader, const struct sample_watcher *watcher,
+                          uint64_t *seen, uint64_t span_ns)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGIO);
+    uint64_t end_ns = clock_now_ns() + span_ns;
+    // While samples come they end the round, and the longer timeout wakes nobody.
+    struct timespec timeout = timespec_from_ns(span_ns);
+    for (bool is_filling = false; !is_filling && clock_now_ns() < end_ns;) {
+        sigtimedwait(&signals, NULL, &timeout);
+        for (size_t i = 0; i < reader->rings->count; i++)
+            is_filling |= tell_watcher(watcher, &reader->rings->items[i], &seen[i]);
+    }
+}
+
 static void *read_rings(void *argument)
 {
     struct ring_reader *reader = argument;
+    reader->tid = gettid();
     // This thread must get a CPU promptly, and needs it only briefly. It takes privilege.
     setpriority(PRIO_PROCESS, (id_t)gettid(), -10);
     size_t count = reader->rings->count;
     SCOPED(memory) struct ring_position *heap = NEW_ARRAY(struct ring_position, count);
     SCOPED(memory) struct pollfd *watched = NEW_ARRAY(struct pollfd, count + 1);
+    SCOPED(memory) uint64_t *seen = NEW_ARRAY(uint64_t, count);
     for (size_t i = 0; i <= count; i++)
         watched[i] =
             (struct pollfd){i < count ? reader->rings->items[i].fd : reader->finish_fd, POLLIN};
@@ -190,7 +233,11 @@ static void *read_rings(void *argument)
     // So rounds come quickly at first, and for as long as programs keep starting.
     uint64_t sent_ns = 0;
     for (int timeout_ms = HURRIED_POLL_MS; !reader->finishing;) {
-        poll(watched, count + 1, reader->layout.sample_type & PERF_SAMPLE_RAW ? 1 : timeout_ms);
+        const struct sample_watcher *watcher = reader->watcher;
+        if (watcher)
+            watch_samples(reader, watcher, seen, MILLISECONDS((uint64_t)timeout_ms));
+        else
+            poll(watched, count + 1, reader->layout.sample_type & PERF_SAMPLE_RAW ? 1 : timeout_ms);
         uint64_t limit_ns = clock_now_ns() - SETTLING_NS;
         if (merge_rings(reader, heap, limit_ns, limit_ns - sent_ns >= IDLE_BATCH_NS))
             sent_ns = limit_ns;
@@ -250,6 +297,14 @@ void ring_reader_destroy(struct ring_reader *reader)
 void ring_reader_set_prompt(struct ring_reader *reader, bool is_prompt)
 {
     reader->is_prompt = is_prompt;
+}
+
+pid_t ring_reader_watch(struct ring_reader *reader, const struct sample_watcher *watcher)
+{
+    reader->watcher = watcher;
+    while (!reader->tid)
+        sched_yield();
+    return reader->tid;
 }
 
 int ring_reader_fd(const struct ring_reader *reader)

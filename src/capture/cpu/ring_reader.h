@@ -51,6 +51,16 @@ void ring_reader_destroy(struct ring_reader *reader);
 // needs that, since it looks at the target's memory, which moves on.
 void ring_reader_set_prompt(struct ring_reader *reader, bool is_prompt);
 
+struct sample_watcher {
+    void *context;
+    void (*notice)(void *context, uint32_t pid, uint32_t tid, uint64_t time_ns);
+};
+
+// From now on, or with NULL no longer, the reader's thread tells `watcher` of each sample as soon
+// as it is in its ring. The caller must see to it that each sample sends SIGIO to that thread,
+// whose id is returned. `watcher` must outlive the reader.
+pid_t ring_reader_watch(struct ring_reader *reader, const struct sample_watcher *watcher);
+
 // Readable when there are batches.
 int ring_reader_fd(const struct ring_reader *reader);
 // The next batch or NULL; it lasts until the next call. After ring_reader_finish(), this waits for
