@@ -1,6 +1,7 @@
 // The hang view: gathers what the inspector saw, and makes the tables.
 #include "analysis/hang/hang.h"
 
+#include "analysis/stack_endings.h"
 #include "base/text.h"
 
 enum {
@@ -121,18 +122,17 @@ static struct error *hang_finish(void *state)
     function_table_label(context->functions);
 
     SCOPED(map) struct map sizes = {0};
-    uint64_t inspected = 0;
-    uint64_t whole = 0;
+    struct stack_endings endings = {0};
     VECTOR_EACH(thread, &hang->threads) {
         map_put(&sizes, thread->thread.pid)->number += thread->inspected;
-        inspected += thread->inspected;
-        whole += thread->status.stack && thread->status.ending == STACK_WHOLE;
+        stack_endings_add(&endings,
+                          thread->status.stack ? thread->status.ending : STACK_CUT_NO_RULE,
+                          thread->inspected);
     }
     VECTOR_EACH(thread, &hang->threads)
         thread->process_threads = map_put(&sizes, thread->thread.pid)->number;
-    context->quality->samples = inspected;
-    context->quality->whole_stack_ratio = inspected ? (double)whole / (double)inspected : NAN;
-    if (!inspected)
+    stack_endings_assess(&endings, context->quality);
+    if (!endings.total)
         quality_note(context->quality, "No thread was left to inspect.");
     hang_find(hang);
     return NULL;
