@@ -32,6 +32,7 @@ class Case:
     charged_function: Callable[[list[str]], str | None] = lambda own: own[-1] if own else None
     # Samples in this native function are left out too.
     uncharged: str = ""
+    samples_native_code: bool = True  # if not, samples that end in it are left out as well
 
 
 @dataclasses.dataclass
@@ -60,6 +61,8 @@ def add_stacks(tally: Tally, case: Case, folder: pathlib.Path) -> None:
         own = [frame for frame in frames if frame in of_language]
         tally.named_frames += int(weight) * len(own)
         tally.unnamed_frames += int(weight) * sum(bool(UNNAMED.fullmatch(f)) for f in frames)
+        if not case.samples_native_code and frames[-1:] != own[-1:]:
+            continue
         if case.uncharged not in frames and (function := case.charged_function(own)):
             tally.charged[function] += int(weight)
 

@@ -4,11 +4,13 @@
 #include "analysis/cpu/profile.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "runtimes/java/java.h"
 #include "symbols/naming_notes.h"
 
 // Smaller shares are noise, and not worth a row or a note.
 #define NOTEWORTHY_RATIO 0.01
 #define LOW_COVERAGE_RATIO 0.9
+#define NODE_REMEDY "Have Node write a perf map: node --perf-basic-prof."
 enum {
     FEW_SAMPLES = 100,
     LONG_THREAD_PERIODS = 10
@@ -248,6 +250,31 @@ static bool has_note_on_names(const struct reading *reading, const char *path)
     return false;
 }
 
+// It fits the runtime, if the recording has the file of one.
+static const char *generated_code_remedy(const struct analysis_context *context)
+{
+    static const struct {
+        const char *module;
+        const char *remedy;
+    } runtimes[] = {
+        {"libjvm.so", JAVA_PERF_MAP_REMEDY},
+        {"node", NODE_REMEDY},
+        {"libnode.so*", NODE_REMEDY},
+        {"*python3*", "Have Python write a perf map: python -X perf."},
+    };
+    VECTOR_EACH(entry, &context->info->entries) {
+        if (text_equals(entry->key, INFO_NOTE) && strstr(entry->value, JAVA_PERF_MAP_REMEDY))
+            return "Another note says why.";
+    }
+    for (size_t i = 0; i < COUNT_OF(runtimes); i++) {
+        for (module_id id = 1; id < context->catalog->modules.count; id++) {
+            if (text_matches(runtimes[i].module, catalog_module_name(context->catalog, id)))
+                return runtimes[i].remedy;
+        }
+    }
+    return "Have the runtime write a perf map or a jitdump file.";
+}
+
 static const char *naming_remedy(const struct cpu_profile *profile, module_id id)
 {
     const struct catalog *catalog = profile->context->catalog;
@@ -256,7 +283,7 @@ static const char *naming_remedy(const struct cpu_profile *profile, module_id id
     if (profile->is_imported && !text_equals(name, "[jit]"))
         return remedy ?: "The tool that wrote the file had none for them.";
     if (text_equals(name, "[jit]"))
-        return "Have the runtime write a perf map (node --perf-basic-prof, python -X perf).";
+        return generated_code_remedy(profile->context);
     if (text_equals(name, "[kernel]"))
         return "kernel.kptr_restrict hides the kernel's names; record with sudo.";
     if (has_note_on_names(profile->context->reading,

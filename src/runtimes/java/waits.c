@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "base/text.h"
+#include "runtimes/java/z_references.h"
 
 // The bits of a thread's status, as the JVM Tool Interface specifies them.
 enum {
@@ -88,7 +89,9 @@ static bool lists_lock(struct jvm *jvm, uint64_t thread, uint64_t object)
     uint64_t first = thread + at->thread_locks + at->locks_items;
     uint64_t end = thread + jvm_number(jvm, thread + at->thread_locks + at->locks_top, 4);
     for (size_t i = 0; i < MAX_LISTED_LOCKS && first + 8 * i < end; i++) {
-        if (object_of_root(jvm, first + 8 * i) == object)
+        if (jvm_has_generational_z(jvm)
+                ? z_address_leads_to(jvm, jvm_word(jvm, first + 8 * i), object)
+                : object_of_root(jvm, first + 8 * i) == object)
             return true;
     }
     return false;

@@ -54,19 +54,34 @@ static uint64_t forward(const struct jvm *jvm, uint64_t pages, uint64_t address,
 
 // The JVM does not describe a generation, but each starts with its number, the addresses of the
 // heap's allocator and table of pages, and then its own table.
-static void find_generations(struct jvm *jvm, uint64_t heap)
+static void find_generations(struct jvm *jvm, uint64_t granule_count)
 {
     const struct vm_layout *at = &jvm->at;
+    uint64_t heap = jvm_word(jvm, at->java_heap) + at->z_heap;
     SCOPED(memory) uint8_t *room = memory_resize(NULL, MAX_HEAP_STRUCTURE_BYTES, 1);
     struct cursor in =
         jvm_copy(jvm, heap, room, min_u64(at->z_heap_bytes, MAX_HEAP_STRUCTURE_BYTES));
     for (; cursor_left(&in); cursor_u64(&in)) {
         uint64_t number = vm_field(in, 0, 1);
         if (number <= OLD && vm_field(in, 8, 8) == heap + at->z_allocator &&
-            vm_field(in, 16, 8) == heap + at->z_page_table &&
-            vm_field(in, 24, 8) == jvm_word(jvm, heap + at->z_page_table))
+            vm_field(in, 16, 8) == heap + at->z_page_table && vm_field(in, 24, 8) == granule_count)
             jvm->objects.z_pages[number] = vm_field(in, 24 + at->z_granules, 8);
     }
+}
+
+static uint64_t forward_in(struct jvm *jvm, unsigned generation, uint64_t address)
+{
+    uint64_t globals = jvm_word(jvm, jvm->at.z_globals);
+    uint64_t offset_mask = jvm_word(jvm, jvm_word(jvm, globals + jvm->at.z_offset_mask));
+    if (!jvm->objects.z_pages[generation])
+        find_generations(jvm, (offset_mask + 1) >> GRANULE_SHIFT);
+    uint64_t pages = jvm->objects.z_pages[generation];
+    return pages ? forward(jvm, pages, address, offset_mask) : 0;
+}
+
+bool z_address_leads_to(struct jvm *jvm, uint64_t address, uint64_t object)
+{
+    return forward_in(jvm, YOUNG, address) == object || forward_in(jvm, OLD, address) == object;
 }
 
 // Bit YOUNG and bit OLD of the result are those generations' phases.
@@ -86,16 +101,9 @@ static uint64_t follow_with_generations(struct jvm *jvm, uint64_t reference)
     if (!is_x86 || !address || !(reference & stale_mask))
         return reference & stale_mask ? 0 : address;
 
-    uint64_t *pages = jvm->objects.z_pages;
-    if (!pages[YOUNG] || !pages[OLD])
-        find_generations(jvm, jvm_word(jvm, at->java_heap) + at->z_heap);
-    if (!pages[YOUNG] || !pages[OLD])
-        return 0;
-    uint64_t offset_mask = jvm_word(jvm, jvm_word(jvm, globals + at->z_offset_mask));
     unsigned missed = phases_of(reference) ^ phases_of(~stale_mask);
-    uint64_t young =
-        missed & BIT(YOUNG) ? forward(jvm, pages[YOUNG], address, offset_mask) : address;
-    uint64_t old = missed & BIT(OLD) ? forward(jvm, pages[OLD], address, offset_mask) : address;
+    uint64_t young = missed & BIT(YOUNG) ? forward_in(jvm, YOUNG, address) : address;
+    uint64_t old = missed & BIT(OLD) ? forward_in(jvm, OLD, address) : address;
     return young == address ? old : old == address ? young : 0;
 }
 

@@ -12,3 +12,5 @@
 bool jvm_has_generational_z(const struct jvm *jvm);
 // Where the object is now; 0 if that is not known.
 uint64_t z_reference_follow(struct jvm *jvm, uint64_t reference);
+// With generations, a thread keeps plain addresses, which are mended only when it runs again.
+bool z_address_leads_to(struct jvm *jvm, uint64_t address, uint64_t object);
