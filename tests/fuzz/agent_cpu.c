@@ -65,7 +65,7 @@ static void checkpoint(struct source *source)
 static struct error *stop(struct source *source)
 {
     struct clocked_source *own = (struct clocked_source *)source;
-    hub_stop(clock_feed_hub(own->feed));
+    clock_feed_stop(own->feed);
     TRY(drain(source));
     clock_feed_destroy(MOVE(own->feed));
     tracker_destroy(own->output.tracker);

@@ -54,6 +54,7 @@ struct clock_feed {
     struct map played; // by tid
     struct buffer queue;
     size_t played_bytes;
+    bool has_stopped;
 };
 
 static void enqueue(struct clock_feed *feed, const struct agent_thread *thread,
@@ -185,6 +186,8 @@ static void play_record(struct clock_feed *feed, const struct queued_record *que
 
 void clock_feed_play(struct clock_feed *feed, uint64_t since_ns, uint64_t until_ns)
 {
+    if (!feed->has_stopped && hub_time_ns(feed->hub) < until_ns)
+        hub_drain(feed->hub);
     struct buffer *queue = &feed->queue;
     while (feed->played_bytes < queue->count) {
         struct queued_record *queued = (struct queued_record *)(queue->items + feed->played_bytes);
@@ -217,6 +220,12 @@ uint64_t clock_feed_drain(struct clock_feed *feed)
 {
     hub_drain(feed->hub);
     return feed->hub_source.due_ns;
+}
+
+void clock_feed_stop(struct clock_feed *feed)
+{
+    hub_stop(feed->hub);
+    feed->has_stopped = true;
 }
 
 struct hub *clock_feed_hub(const struct clock_feed *feed)

@@ -29,7 +29,7 @@ struct clock_feed *clock_feed_open(const struct capture_settings *settings, uint
                                    struct source *source, struct journal *journal,
                                    struct clock_feed_output output);
 void clock_feed_destroy(struct clock_feed *feed);
-// Settle it, checkpoint it and stop it with the source.
+// Settle it and checkpoint it with the source.
 struct hub *clock_feed_hub(const struct clock_feed *feed);
 
 // Returns a descriptor that is readable when `wake_fd` is, or the feed is to be drained.
@@ -37,8 +37,9 @@ int clock_feed_start(struct clock_feed *feed, struct writer *writer, struct name
                      struct tracker *tracker, int wake_fd);
 // Returns when it is next due.
 uint64_t clock_feed_drain(struct clock_feed *feed);
-// Gives the output the samples from before `until_ns`; none has a time before `since_ns`. Drain it
-// first if the hub has not got that far.
+// Switches the agents off. What they have written can still be played.
+void clock_feed_stop(struct clock_feed *feed);
+// Gives the output the samples from before `until_ns`; none has a time before `since_ns`.
 void clock_feed_play(struct clock_feed *feed, uint64_t since_ns, uint64_t until_ns);
 // For each of the source's own samples of the clock in user mode: whether to pass it over.
 bool clock_feed_covers(struct clock_feed *feed, const struct task *task);

@@ -31,10 +31,30 @@ bool cpu_notice_runtimes(struct cpu_source *cpu, const struct task *task)
     return true;
 }
 
+static void emit_sample(struct cpu_source *cpu, struct task *task, struct built_stack built,
+                        uint32_t slot, uint32_t cpu_number, uint64_t weight, uint64_t time_ns)
+{
+    struct sample_event event = {
+        .stack = built.stack,
+        .ending = built.ending,
+        .cpu = cpu_number,
+        .event = cpu->event_names[slot - SLOT_COUNTERS],
+        .weight = weight,
+    };
+    writer_emit(cpu->writer, cpu->stream, schema_of(EVENT_SAMPLE), time_ns,
+                tracker_thread_id(cpu->tracker, task), &event);
+    cpu->source.event_count++;
+}
+
 static void on_sample(struct cpu_source *cpu, const struct perf_record *record, struct task *task,
                       uint32_t slot)
 {
     const struct perf_sample *sample = &record->sample;
+    if (cpu->feed && slot == cpu->events.clock_slot && !sample->kernel_count &&
+        clock_feed_covers(cpu->feed, task)) {
+        python_samples_pass_over(cpu->python);
+        return;
+    }
     struct stack_capture capture = stack_capture_of_sample(record);
     capture.reading = python_samples_reading(cpu->python, task, record);
     struct built_stack built = tracker_stack(cpu->tracker, task, &capture);
@@ -43,16 +63,28 @@ static void on_sample(struct cpu_source *cpu, const struct perf_record *record, 
         state_meter_set_stack(cpu->states, task, built);
         return;
     }
-    struct sample_event event = {
-        .stack = built.stack,
-        .ending = built.ending,
-        .cpu = record->cpu,
-        .event = cpu->event_names[slot - SLOT_COUNTERS],
-        .weight = sample->period,
-    };
-    writer_emit(cpu->writer, cpu->stream, schema_of(EVENT_SAMPLE), record->time_ns,
-                tracker_thread_id(cpu->tracker, task), &event);
-    cpu->source.event_count++;
+    emit_sample(cpu, task, built, slot, record->cpu, sample->period, record->time_ns);
+}
+
+static void on_agents_sample(void *context, struct task *task, const struct stack_capture *capture,
+                             uint32_t cpu_number, uint64_t weight_ns)
+{
+    struct cpu_source *cpu = context;
+    cpu->time_ns = max_u64(cpu->time_ns, capture->time_ns);
+    emit_sample(cpu, task, tracker_stack(cpu->tracker, task, capture), cpu->events.clock_slot,
+                cpu_number, weight_ns, cpu->time_ns);
+}
+
+static void on_agents_loss(void *context, uint64_t count, uint64_t since_ns)
+{
+    struct cpu_source *cpu = context;
+    emit_loss(cpu, LOSS_SAMPLES, count, since_ns);
+    cpu->source.lost_count += count;
+}
+
+struct clock_feed_output cpu_feed_output(struct cpu_source *cpu)
+{
+    return (struct clock_feed_output){cpu, on_agents_sample, on_agents_loss};
 }
 
 static void on_mapping(struct cpu_source *cpu, const struct perf_record *record, struct task *task)

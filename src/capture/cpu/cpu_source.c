@@ -1,6 +1,8 @@
 // The CPU source: sets up perf events, and runs them from start to stop.
 #include "capture/cpu/cpu_source.h"
 
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "base/proc.h"
 #include "base/units.h"
@@ -24,6 +26,12 @@ static void emit_cpu_time(struct cpu_source *cpu, bool is_last)
     cpu->metered_ns = cpu->time_ns;
 }
 
+static void play_feed(struct cpu_source *cpu, uint64_t until_ns)
+{
+    if (cpu->feed)
+        clock_feed_play(cpu->feed, cpu->time_ns, until_ns);
+}
+
 static struct error *take_batches(struct cpu_source *cpu, size_t limit)
 {
     for (const struct record_batch *batch; limit-- && (batch = ring_reader_next(cpu->reader));) {
@@ -31,8 +39,10 @@ static struct error *take_batches(struct cpu_source *cpu, size_t limit)
         while (cursor_left(&in)) {
             struct perf_record record;
             TRY(perf_record_decode(&in, &cpu->events.layout, &record));
+            play_feed(cpu, record.time_ns);
             cpu_take_record(cpu, &record);
         }
+        play_feed(cpu, batch->watermark_ns);
         cpu->time_ns = max_u64(cpu->time_ns, batch->watermark_ns);
         writer_advance(cpu->writer, cpu->stream, cpu->time_ns);
         if (cpu->time_ns - cpu->metered_ns >= CPU_TIME_INTERVAL_NS)
@@ -44,11 +54,13 @@ static struct error *take_batches(struct cpu_source *cpu, size_t limit)
 static struct error *cpu_drain(struct source *source)
 {
     struct cpu_source *cpu = (struct cpu_source *)source;
+    uint64_t feed_due_ns = cpu->feed ? clock_feed_drain(cpu->feed) : 0;
     TRY(take_batches(cpu, MAX_BATCHES_PER_DRAIN));
-    if (cpu->states && clock_now_ns() >= source->due_ns) {
+    if (cpu->states && clock_now_ns() >= cpu->look_ns) {
         watcher_look(state_meter_watcher(cpu->states), cpu->time_ns);
-        source->due_ns = watcher_next_ns(state_meter_watcher(cpu->states));
+        cpu->look_ns = watcher_next_ns(state_meter_watcher(cpu->states));
     }
+    source->due_ns = min_u64(cpu->look_ns ?: feed_due_ns, feed_due_ns ?: cpu->look_ns);
     return NULL;
 }
 
@@ -118,12 +130,14 @@ static struct error *cpu_start(struct source *source, struct writer *writer, str
     if (settings->wall) {
         cpu->states = state_meter_create(cpu->tracker, writer, cpu->stream, cpu->journal,
                                          cpu->events.samples_switches);
-        source->due_ns = cpu->start_ns + MILLISECONDS(4);
+        source->due_ns = cpu->look_ns = cpu->start_ns + MILLISECONDS(4);
     }
     cpu->switch_budget = SWITCH_BUDGET;
     intern_event_names(cpu);
     TRY(ring_reader_start(&cpu->events.rings, cpu->events.layout, &cpu->reader));
     source->wake_fd = ring_reader_fd(cpu->reader);
+    if (cpu->feed)
+        source->wake_fd = clock_feed_start(cpu->feed, writer, namer, cpu->tracker, source->wake_fd);
     cpu->python = python_samples_create(&cpu->events, cpu->reader, cpu->tracker, cpu->journal);
     TRY(event_set_enable(&cpu->events, settings));
 
@@ -146,6 +160,8 @@ static void cpu_settle(struct source *source)
     emit_cpu_time(cpu, false);
     if (cpu->states)
         watcher_settle(state_meter_watcher(cpu->states));
+    if (cpu->feed)
+        hub_settle(clock_feed_hub(cpu->feed));
     tracker_tidy(cpu->tracker, cpu->time_ns);
     set_pace(cpu);
     python_samples_tidy(cpu->python, cpu->time_ns);
@@ -157,6 +173,8 @@ static void cpu_checkpoint(struct source *source)
     struct cpu_source *cpu = (struct cpu_source *)source;
     intern_event_names(cpu);
     tracker_checkpoint(cpu->tracker, cpu->time_ns);
+    if (cpu->feed)
+        hub_checkpoint(clock_feed_hub(cpu->feed));
     map_cleanup(&cpu->owners);
     if (cpu->states)
         state_meter_checkpoint(cpu->states);
@@ -168,6 +186,8 @@ static struct error *cpu_stop(struct source *source)
     event_set_follow_hotplug(&cpu->events, cpu->settings, cpu->journal);
     uint64_t audited_ns = cpu->audit.settings ? cpu_audit_read(&cpu->audit).total_ns : 0;
     event_set_disable(&cpu->events);
+    if (cpu->feed)
+        clock_feed_stop(cpu->feed);
     ring_reader_finish(cpu->reader);
     TRY(take_batches(cpu, SIZE_MAX));
     // The kernel reports a loss with the next record that fits, so a last one goes unreported.
@@ -189,6 +209,8 @@ static struct error *cpu_stop(struct source *source)
         cpu->poller ? cpu_poller_total_ns(cpu->poller) : cpu_meter_total_ns(cpu->meter);
     cpu_audit_emit(&cpu->audit, cpu_audit_missed_ns(audited_ns, seen_ns), cpu->tracker, cpu->writer,
                    cpu->stream, cpu->time_ns);
+    if (cpu->feed)
+        clock_feed_destroy(MOVE(cpu->feed));
     tracker_destroy(MOVE(cpu->tracker));
     return NULL;
 }
@@ -200,6 +222,8 @@ static void cpu_destroy(struct source *source)
         ring_reader_destroy(cpu->reader);
     if (cpu->python)
         python_samples_destroy(cpu->python);
+    if (cpu->feed)
+        clock_feed_destroy(cpu->feed);
     if (cpu->meter)
         cpu_meter_destroy(cpu->meter);
     if (cpu->poller)
@@ -251,6 +275,11 @@ static struct error *cpu_open(const struct capture_settings *settings, struct jo
         return error;
     }
     describe(&cpu->events, &journal->facts);
+    // Root has a BPF program read Python's frames, with nothing in the target.
+    if (cpu->events.clock_slot && !(cpu->events.samples_kernel && geteuid() == 0) &&
+        clock_feed_suits(settings, cpu->events.frequency_hz))
+        cpu->feed = clock_feed_open(settings, cpu->events.frequency_hz, &cpu->source, journal,
+                                    cpu_feed_output(cpu));
     if (cpu->events.stack_bytes < MAX_STACK_COPY_BYTES)
         journal_note(journal,
                      "Little locked memory is allowed, so a sample copies only %s of stack: deeper "

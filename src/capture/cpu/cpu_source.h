@@ -1,6 +1,7 @@
 // The state of the CPU source, shared by the file that runs it and the one that reads its records.
 #pragma once
 
+#include "capture/cpu/clock_feed.h"
 #include "capture/cpu/cpu_audit.h"
 #include "capture/cpu/cpu_meter.h"
 #include "capture/cpu/cpu_poller.h"
@@ -32,6 +33,7 @@ struct cpu_source {
     uint32_t stream;
     struct tracker *tracker;
     struct python_samples *python;
+    struct clock_feed *feed; // only for a launched Python program, without root
     struct cpu_meter *meter;
     struct cpu_poller *poller;  // takes over from the meter
     struct state_meter *states; // only when waiting is recorded
@@ -44,10 +46,12 @@ struct cpu_source {
     uint64_t start_ns;
     uint64_t time_ns; // how far the stream has got
     uint64_t metered_ns;
+    uint64_t look_ns; // when the watcher of `states` is due
 };
 
 // Records must come in time order.
 void cpu_take_record(struct cpu_source *cpu, const struct perf_record *record);
+struct clock_feed_output cpu_feed_output(struct cpu_source *cpu);
 void cpu_note_overflow(struct cpu_source *cpu, enum ring_role role, uint64_t count,
                        uint64_t since_ns);
 // Gets ready for the runtimes in the task's process. False if it has none.

@@ -14,7 +14,9 @@
 // than this many in a second, and this many for each of Python's.
 enum {
     FREE_WAKE_UPS = 2000,
-    WAKE_UPS_PER_READING = 8
+    WAKE_UPS_PER_READING = 8,
+    // It is also turned off once the agent has taken the place of this many samples in a row.
+    PASSED_OVER_TO_REST = 32,
 };
 
 struct python_process {
@@ -41,6 +43,7 @@ struct python_samples {
     struct sample_watcher watcher;
     struct thread_queues late_readings;
     bool is_waking;
+    uint64_t passed_over;  // since the last sample that needed a late reading
     uint64_t sample_count; // these two since it was last tidied
     uint64_t late_count;
 };
@@ -146,6 +149,7 @@ static const struct python_process *find_process(struct python_samples *samples,
     process->added_ns = clock_now_ns();
     if (process->is_late) {
         late_reader_add(samples->late, python);
+        samples->passed_over = 0;
         if (samples->sample_count < FREE_WAKE_UPS)
             set_waking(samples, true);
     }
@@ -175,6 +179,12 @@ enum sample_standing python_samples_judge(struct python_samples *samples,
                ? second_events_judge(&samples->second, tracker_find(samples->tracker, sample->tid),
                                      sample, slot)
                : SAMPLE_IS_ORDINARY;
+}
+
+void python_samples_pass_over(struct python_samples *samples)
+{
+    if (++samples->passed_over == PASSED_OVER_TO_REST)
+        set_waking(samples, false);
 }
 
 static struct cursor contents_of(const struct python_record *record)
@@ -258,6 +268,9 @@ struct cursor python_samples_reading(struct python_samples *samples, const struc
         second_events_note_sample(&samples->second, samples->events, task, record != NULL);
     if (process && process->is_late && !record) {
         samples->late_count++;
+        if (samples->passed_over >= PASSED_OVER_TO_REST)
+            set_waking(samples, true);
+        samples->passed_over = 0;
         record = find_late_reading(samples, sample);
     }
     return record ? contents_of(record) : cursor_over(NULL, 0);
@@ -278,8 +291,9 @@ void python_samples_tidy(struct python_samples *samples, uint64_t time_ns)
     }
     VECTOR_EACH(pid, &gone)
         remove_process(samples, (uint32_t)*pid);
-    set_waking(samples, has_late && samples->sample_count <
-                                        FREE_WAKE_UPS + WAKE_UPS_PER_READING * samples->late_count);
+    set_waking(samples, has_late && samples->passed_over < PASSED_OVER_TO_REST &&
+                            samples->sample_count <
+                                FREE_WAKE_UPS + WAKE_UPS_PER_READING * samples->late_count);
     samples->sample_count = samples->late_count = 0;
     if (samples->sampler)
         python_sampler_collect(samples->sampler);

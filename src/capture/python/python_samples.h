@@ -21,6 +21,8 @@ void python_samples_forget(struct python_samples *samples, const struct task *ta
 // Call it for every sample, in their order.
 enum sample_standing python_samples_judge(struct python_samples *samples,
                                           const struct perf_record *sample, uint32_t slot);
+// Call it for a sample that is not used, since the CPU agent samples its thread.
+void python_samples_pass_over(struct python_samples *samples);
 // For a struct stack_capture. It lasts until the next call.
 struct cursor python_samples_reading(struct python_samples *samples, const struct task *task,
                                      const struct perf_record *sample);
