@@ -11,7 +11,8 @@
 // The first look at a process opens its files, so its cost says nothing of the next one's.
 #define FIRST_REST_NS MILLISECONDS(50)
 enum {
-    REST_FACTOR = 500
+    REST_FACTOR = 100,
+    SEARCH_REST_FACTOR = 500 // while there is no such heap
 };
 
 struct collecting_process {
@@ -141,6 +142,12 @@ static void drop_ended(struct collected_heaps *heaps)
     }
 }
 
+static uint64_t rest_after(const struct collected_heaps *heaps, uint64_t spent_ns, bool has_met_new)
+{
+    uint64_t rest_ns = spent_ns * (heaps->processes.count ? REST_FACTOR : SEARCH_REST_FACTOR);
+    return max_u64(has_met_new ? min_u64(rest_ns, FIRST_REST_NS) : rest_ns, MIN_INTERVAL_NS);
+}
+
 void collected_heaps_look_if_due(struct collected_heaps *heaps)
 {
     uint64_t now_ns = clock_now_ns();
@@ -148,17 +155,17 @@ void collected_heaps_look_if_due(struct collected_heaps *heaps)
         return;
     uint64_t spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
     heaps->look_count++;
-    size_t known = heaps->programs.count + heaps->processes.count;
+    size_t known = heaps->processes.count;
+    size_t known_programs = heaps->programs.count;
     MAP_EACH(entry, &heaps->live->holdings) {
         const struct holdings *holdings = entry->value.pointer;
         look_at(heaps, holdings->tracker, holdings->pid);
     }
     look_without_agents(heaps);
-    bool has_met_new = heaps->programs.count + heaps->processes.count > known;
+    bool has_met_new = heaps->processes.count > known || heaps->programs.count > known_programs;
     drop_ended(heaps);
-    uint64_t rest_ns = (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - spent_ns) * REST_FACTOR;
-    heaps->next_look_ns =
-        now_ns + max_u64(has_met_new ? min_u64(rest_ns, FIRST_REST_NS) : rest_ns, MIN_INTERVAL_NS);
+    spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - spent_ns;
+    heaps->next_look_ns = now_ns + rest_after(heaps, spent_ns, has_met_new);
 }
 
 void collected_heaps_settle(struct collected_heaps *heaps)

@@ -20,7 +20,7 @@ struct collected_heaps {
 
 // Of a program that is about to be launched, and may be gone before the first look.
 void collected_heaps_expect(struct collected_heaps *heaps, struct binary *program);
-// Looks as often as that takes under 0.2% of the time.
+// Looks as often as that takes under 1% of the time, or 0.2% until there is such a heap.
 void collected_heaps_look_if_due(struct collected_heaps *heaps);
 // See struct source.
 void collected_heaps_settle(struct collected_heaps *heaps);
