@@ -2,6 +2,8 @@
 
 // Smaller shares are not worth a note.
 #define NOTEWORTHY_RATIO 0.01
+// Even reading at the very moment of a sample may miss this many.
+#define USUAL_UNREAD_RATIO 0.1
 
 static double share_of(const struct stack_endings *endings, uint64_t count)
 {
@@ -29,10 +31,15 @@ void stack_endings_assess(const struct stack_endings *endings, struct quality *q
                      "just after the sample, so brief functions and lines are less certain. For "
                      "those of the very moment, let sonde launch the program, or record with sudo.",
                      percent_text(quality->late_stack_ratio).text);
-    if (quality->unread_stack_ratio >= NOTEWORTHY_RATIO)
-        quality_note(quality,
-                     "%s of stacks have only native frames, because the interpreter's could not be "
-                     "read for that moment, so its functions' totals are too low. Fewer are missed "
-                     "if sonde launches the program, or records with sudo.",
-                     percent_text(quality->unread_stack_ratio).text);
+    if (quality->unread_stack_ratio < NOTEWORTHY_RATIO || !endings->total)
+        return;
+    bool has_remedy =
+        endings->of[STACK_READ_LATE] || quality->unread_stack_ratio > USUAL_UNREAD_RATIO;
+    quality_note(
+        quality,
+        "%s of stacks have only native frames, because the interpreter's could not be read "
+        "for that moment, so its functions' totals are too low. %s",
+        percent_text(quality->unread_stack_ratio).text,
+        has_remedy ? "Fewer are missed if sonde launches the program, or records with sudo."
+                   : "That happens while it starts, ends or changes its frames.");
 }
