@@ -1,61 +1,26 @@
-// The cpu view's table of source lines.
-//
-// A line of Python, Java or JavaScript does most of its work in code that its author cannot change.
-// So a sample also counts, "with libraries", for the innermost line of such a language in its
-// stack, and for the innermost that is the program's own. Where those are two lines, it counts for
-// both.
+// The cpu view's table of source lines. See read/source_lines.h for what "with libraries" means.
 #include "analysis/cpu/profile.h"
 #include "analysis/source_file.h"
-
-struct calling_frames {
-    frame_id innermost;
-    frame_id own;
-};
+#include "read/source_lines.h"
 
 void cpu_profile_charge_lines(struct cpu_profile *profile)
 {
     const struct analysis_context *context = profile->context;
-    const u32_vector *calls = &profile->tree.call_of_stack;
     SCOPED(memory)
-    struct calling_frames *by_stack = NEW_ARRAY(struct calling_frames, calls->count + 1);
-    for (stack_id id = 1; id < calls->count; id++) {
-        if (!calls->items[id])
-            continue;
-        const struct stack_node *node = catalog_stack(context->catalog, id);
-        const struct function *function = function_table_get(
-            context->functions, call_tree_get(&profile->tree, calls->items[id])->function);
-        by_stack[id] = by_stack[node->parent];
-        if (!step_kind_is_source(function->kind))
-            continue;
-        by_stack[id].innermost = node->frame;
-        if (function_is_own(function))
-            by_stack[id].own = node->frame;
-    }
+    struct calling_frames *by_stack =
+        calling_frames_find(&profile->tree, context->catalog, context->functions);
     VECTOR_EACH(row, &profile->stacks.rows) {
         struct calling_frames frames = by_stack[(stack_id)row->key];
         if (frames.own)
             ranking_add(&profile->with_libraries, frames.own, row->cost);
-        if (frames.innermost != frames.own)
-            ranking_add(&profile->with_libraries, frames.innermost, row->cost);
+        if (frames.library)
+            ranking_add(&profile->with_libraries, frames.library, row->cost);
     }
 }
 
-// The instances of a template share its lines, and each has a row of its own.
-struct line_key {
-    string_id file;
-    uint32_t line;
-    uint64_t function; // a pool takes whole words
-};
-
-// 0 if the frame has no line.
 static uint32_t line_of(const struct analysis_context *context, struct pool *keys, frame_id frame)
 {
-    struct locations locations = catalog_locations(context->catalog, frame);
-    if (!locations.count || !locations.items->file || !locations.items->line)
-        return 0;
-    return pool_intern(
-        keys, &(struct line_key){locations.items->file, locations.items->line,
-                                 function_table_of_frame(context->functions, frame).ids[0]});
+    return line_key_intern(keys, context->catalog, context->functions, frame);
 }
 
 static bool write_line(const struct cpu_profile *profile, const struct line_key *key,
