@@ -268,7 +268,8 @@ void hub_settle(struct hub *hub)
         uint64_t spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
         VECTOR_EACH(member, &hub->members)
             lanes_check_threads(*member);
-        agent_search(hub, false);
+        if (!hub->client->is_optional)
+            agent_search(hub, false);
         spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - spent_ns;
         hub->next_search_ns = now_ns + spent_ns * SEARCH_REST_FACTOR;
     }
