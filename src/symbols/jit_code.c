@@ -203,6 +203,13 @@ static size_t read_dump_header(struct jit_code *code, struct cursor in)
     return size;
 }
 
+static bool is_printable(const char *text)
+{
+    SCOPED(buffer) struct buffer clean = {0};
+    text_append_clean(&clean, text, TEXT_PRINTABLE);
+    return text_equals(buffer_text(&clean), text);
+}
+
 // `is_cut` says that the record is longer than is ever read, so that its last lines are not known.
 static bool read_dump_lines(struct jit_code *code, struct cursor in, bool is_cut)
 {
@@ -211,6 +218,8 @@ static bool read_dump_lines(struct jit_code *code, struct cursor in, bool is_cut
     uint64_t start = cursor_u64(&in);
     uint64_t shift = code->is_from_v8 ? V8_LINE_SHIFT : 0;
     const char *file = "";
+    // Before Node 26, V8 writes freed memory in place of most files' names.
+    bool is_sound = true;
     for (uint64_t count = cursor_u64(&in); count; count--) {
         uint64_t offset = cursor_u64(&in) - start;
         uint32_t number = cursor_u32(&in);
@@ -218,13 +227,19 @@ static bool read_dump_lines(struct jit_code *code, struct cursor in, bool is_cut
         const char *name = cursor_string(&in);
         if (in.overrun)
             break;
-        file = text_equals(name, "\xff") ? file : name;
+        if (!text_equals(name, "\xff") && !text_equals(name, file)) {
+            file = name;
+            is_sound &= is_printable(file);
+        }
+        is_sound &= *file && offset < MAX_FUNCTION_BYTES;
+        if (!is_sound)
+            break;
         shift = offset < shift ? 0 : shift;
         add_line(code, &lines, offset, file, number);
     }
-    if (in.overrun && !is_cut) {
+    if (!is_sound || (in.overrun && !is_cut)) {
         code->lines.count = known;
-        return false;
+        return !is_sound;
     }
     if (lines.line_count) {
         struct line *first = code->lines.items + known;
@@ -258,11 +273,14 @@ static bool read_dump_record(struct jit_code *code, uint32_t type, struct cursor
     const char *name = type == DUMP_CODE_LOAD ? cursor_string(&in) : NULL;
     if (in.overrun)
         return false;
+    // For this kind of code, V8 gives offsets in the bytecode as if they were addresses.
+    bool is_v8_baseline = name && code->is_from_v8 && strstr(name, ":^");
     const union map_value *moved = map_find(&code->dump_functions, index);
     struct description description = {""};
     if (!name && moved) {
         description = code->functions.items[moved->number - 1].description;
-    } else if (name && code->announced.line_count && code->announced_start == start) {
+    } else if (name && code->announced.line_count && code->announced_start == start &&
+               !is_v8_baseline) {
         description = code->announced;
         description.name = string_pool_keep(&code->names, name);
         code->announced = (struct description){0};

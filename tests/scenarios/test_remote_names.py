@@ -121,3 +121,12 @@ class Symfs(Remote):
         self.assertEqual(
             pathlib.Path(f"{self.folder}/symfs{program}").read_bytes(), shape.read_bytes()
         )
+
+
+@needs_perf
+class GeneratedCode(Remote):
+    def test_its_lines_come_with_its_names(self):
+        profile = self.record_there("env", "-C", self.folder, build("jit.c"), "dump")
+        lines = {(row["function"], row["file"], row["line"]) for row in profile.tables["lines"]}
+        with timing():
+            self.assertIn(("jit_first", "made.src", 12), lines)

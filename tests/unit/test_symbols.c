@@ -178,6 +178,29 @@ static void a_jitdumps_lines_follow_their_function(void **state)
     }
 }
 
+static void a_damaged_debug_record_gives_way_to_the_name(void **state)
+{
+    static const uint32_t header[10] = {0x4a695444, 1, sizeof header, 62, 0xdeadbeef};
+    static const char *const cases[][2] = {{"\x84\x17.js", "JS:*f a.js:2:1"},
+                                           {"a.js", "JS:^f a.js:2:1"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        SCOPED(buffer) struct buffer dump = {0};
+        SCOPED(buffer) struct buffer body = {0};
+        buffer_append(&body, (uint64_t[]){0x1000, 1, 0x1040, 5}, 32);
+        buffer_append(&body, cases[i][0], strlen(cases[i][0]) + 1);
+        add_dump_record(&dump, 2, &body);
+        body.count = 0;
+        buffer_append(&body, (uint64_t[]){0, 0, 0x1000, 0x100, 7}, 40);
+        buffer_append(&body, cases[i][1], strlen(cases[i][1]) + 1);
+        add_dump_record(&dump, 0, &body);
+        SCOPED(jit_code) struct jit_code *code = jit_code_create();
+        struct write_window window = {0, SECONDS(2)};
+        jit_code_read_dump(code, cursor_over(header, sizeof header), window);
+        jit_code_read_dump(code, cursor_over(dump.items, dump.count), window);
+        assert_line(code, 0x1010, "a.js", 2);
+    }
+}
+
 static void sources_are_found_and_split(void **state)
 {
     text_vector maps = {(const char *[]){"/build/=/home/me/", "/other=."}, 2};
@@ -207,6 +230,7 @@ int main(void)
         cmocka_unit_test(a_reused_address_is_named_by_time_or_not_at_all),
         cmocka_unit_test(a_name_in_a_perf_map_may_give_a_line),
         cmocka_unit_test(a_jitdumps_lines_follow_their_function),
+        cmocka_unit_test(a_damaged_debug_record_gives_way_to_the_name),
         cmocka_unit_test(sources_are_found_and_split),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
