@@ -17,6 +17,7 @@ from harness import (
     needs_perf,
     privileges,
     run,
+    wait_until,
 )
 from installed import versions_of
 from timing import timing
@@ -48,12 +49,12 @@ class Node(Scenario):
             with self.subTest(name):
                 check(node)
 
-    def frames(self, table="sample", *options):
+    def frames(self, table="sample"):
         """Each stack that the table has, outermost first, and how often."""
         query = f"""SELECT stack, n, function, module, file, line
             FROM (SELECT stack, count(*) AS n FROM {table} GROUP BY stack), frames(stack)
             ORDER BY stack, depth DESC"""
-        result = self.sonde("query", "--format", "json", *options, query, self.file)
+        result = self.sonde("query", "--format", "json", query, self.file)
         stacks = collections.defaultdict(list)
         for row in json.loads(result.stdout)["tables"]["result"]:
             # Namesakes are told apart by a place in brackets.
@@ -179,3 +180,121 @@ class EachVersion(Node):
             self.check_shape()
 
         self.each_version(check)
+
+    def snapshot(self, node, way, prefix):
+        """Gives the one finding, which must be about the main thread alone."""
+        target = self.start_ready(*AS_ORDINARY, node, SCRIPTS / "stuck.js", way)
+        tasks = pathlib.Path(f"/proc/{target.pid}/task")
+
+        def has_settled():
+            states = {
+                int(t.name): (t / "stat").read_text().split(") ")[1][0] for t in tasks.iterdir()
+            }
+            return states.pop(target.pid) == "RS"[way == "wait"] and set(states.values()) == {"S"}
+
+        wait_until(has_settled, "its threads to settle")
+        self.file.unlink(missing_ok=True)
+        self.sonde("snapshot", "-o", self.file, "-p", target.pid, prefix=prefix)
+        target.kill()
+        (finding,) = Profile(self.file, view="hang").tables["findings"]
+        self.assertEqual(finding["tids"], [target.pid])
+        return finding
+
+    def test_a_wait_names_its_function_and_spares_idle_threads(self):
+        def check(node):
+            finding = self.snapshot(node, "wait", privileges()["seccomp"])
+            self.assertIn(
+                f"waitForever (stuck.js:{line_of('node/stuck.js', '// waits')})", finding["text"]
+            )
+            ((frames, _),) = self.frames("thread_status WHERE NOT idle")
+            self.assertEqual(
+                [frame.function for frame in frames if frame.module == "stuck.js"],
+                ["(anonymous)", "handleRequest", "waitForever"],
+            )
+            self.assertIn("uv_run", [frame.function for frame in frames])
+
+        self.each_version(check)
+
+    @needs_perf
+    def test_an_endless_loop_names_its_function(self):
+        def check(node):
+            finding = self.snapshot(node, "spin", ())
+            self.assertEqual(finding["kind"], "spinning")
+            caller = line_of("node/stuck.js", "gets stuck")
+            self.assertRegex(
+                finding["text"], rf"in spinForever\b.*, from handleRequest \(stuck.js:{caller}\)"
+            )
+
+        self.each_version(check)
+
+    def test_the_size_of_its_heap(self):
+        script = """kept = Array.from({length: 400}, (_, i) => new Array(i % 2 ? 2e4 : 1e3).fill(0.5));
+            gc();
+            console.log(process.memoryUsage().heapUsed);
+            Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1200)"""
+
+        def check(node):
+            told = int(
+                self.sonde("record", "--heap", "--", node, "--expose-gc", "-e", script).stdout
+            )
+            query = "SELECT size_bytes FROM collected_heap"
+            sizes = self.sonde("query", "--format", "csv", query, self.file).stdout.split()[1:]
+            with timing():
+                self.assertTrue(
+                    [size for size in sizes if abs(int(size) / told - 1) < 0.1], (told, sizes)
+                )
+
+        self.each_version(check)
+
+
+@needs_node
+@needs_perf
+class OtherCases(Node):
+    def test_time_spent_waiting(self):
+        script = """function nap() { Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 400) }
+            nap()"""
+        for name, prefix in privileges().items():
+            with self.subTest(name):
+                self.file.unlink(missing_ok=True)
+                profile = self.record(
+                    "node", "-e", script, flags=["--wall"], view="wall", prefix=prefix
+                )
+                with timing():
+                    self.assertAlmostEqual(profile.function("nap")["blocked_ns"], 4e8, delta=1e8)
+
+    def unknown_node(self):
+        """A copy whose description of itself disagrees with sonde's table."""
+        program = pathlib.Path(shutil.which("node")).read_bytes()
+        name = b"v8dbg_type_ScopeInfo__"
+        if name not in program:
+            self.skipTest("needs a node with V8 in the program")
+        copy = self.folder / "node"
+        copy.write_bytes(program.replace(name, name.upper()))
+        copy.chmod(0o755)
+        self.addCleanup(copy.unlink)
+        return copy
+
+    def test_an_unknown_build_gets_a_note_and_is_named_by_its_files(self):
+        node = self.unknown_node()
+        profile = self.record(node, SCRIPTS / "shape.js", 0.2)
+        self.assertIn("(V8 ", profile.notes)
+        self.assertNotIn("javascript", {row["language"] for row in profile.tables["functions"]})
+        self.assertEqual(profile.notes.count("--perf-basic-prof"), 1)
+
+        script = str(SCRIPTS / "shape.js")
+        # A map has the line where a function starts. A jitdump has that of each instruction, where
+        # V8 has not damaged its record.
+        markers = ["function heavy", "function work", "inside step"]
+        for flag in "--perf-basic-prof", "--perf-prof":
+            with self.subTest(flag):
+                profile = self.record(
+                    "sh", "-c", 'echo $$; exec "$@"', "sh", node, flag, script, 0.3
+                )
+                pathlib.Path(f"/tmp/perf-{self.recorded.stdout.split()[0]}.map").unlink(
+                    missing_ok=True
+                )
+                top = profile.tables["lines"][0]
+                with timing():
+                    self.assertRegex(top["function"], r"^\w+:\W*(heavy|work) ")
+                    self.assertEqual(top["file"], script)
+                    self.assertIn(top["line"], [line_of("node/shape.js", m) for m in markers])

@@ -5,12 +5,12 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "runtimes/java/java.h"
+#include "runtimes/node/node.h"
 #include "symbols/naming_notes.h"
 
 // Smaller shares are noise, and not worth a row or a note.
 #define NOTEWORTHY_RATIO 0.01
 #define LOW_COVERAGE_RATIO 0.9
-#define NODE_REMEDY "Have Node write a perf map: node --perf-basic-prof."
 enum {
     FEW_SAMPLES = 100,
     LONG_THREAD_PERIODS = 10
@@ -258,12 +258,13 @@ static const char *generated_code_remedy(const struct analysis_context *context)
         const char *remedy;
     } runtimes[] = {
         {"libjvm.so", JAVA_PERF_MAP_REMEDY},
-        {"node", NODE_REMEDY},
-        {"libnode.so*", NODE_REMEDY},
+        {"node", NODE_PERF_MAP_REMEDY},
+        {"libnode.so*", NODE_PERF_MAP_REMEDY},
         {"*python3*", "Have Python write a perf map: python -X perf."},
     };
     VECTOR_EACH(entry, &context->info->entries) {
-        if (text_equals(entry->key, INFO_NOTE) && strstr(entry->value, JAVA_PERF_MAP_REMEDY))
+        if (text_equals(entry->key, INFO_NOTE) && (strstr(entry->value, JAVA_PERF_MAP_REMEDY) ||
+                                                   strstr(entry->value, NODE_PERF_MAP_REMEDY)))
             return "Another note says why.";
     }
     for (size_t i = 0; i < COUNT_OF(runtimes); i++) {

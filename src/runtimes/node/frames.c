@@ -232,7 +232,7 @@ static bool find_return_to_frame(const struct step *step)
     uint64_t word = usual_return(step, &sp);
     if (is_return_to_frame(step, word))
         return return_to(step, word, sp) == STEP_DONE;
-    for (unsigned number = 0; number < REGISTER_PC; number++) {
+    for (unsigned number = 0; step->frame->interrupted && number < REGISTER_PC; number++) {
         word = registers->values[number];
         if (register_is_known(registers, number) && is_return_to_frame(step, word))
             return return_to(step, word, step->sp) == STEP_DONE;

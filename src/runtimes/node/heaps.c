@@ -80,7 +80,7 @@ v8_phase v8_heap_phase(const struct v8_objects *objects, uint64_t heap)
     return 2 * (uint64_t)counters.full_collections - (counters.state == IN_FULL_COLLECTION);
 }
 
-static uint64_t used_bytes(const struct v8_objects *objects, uint64_t heap)
+uint64_t v8_heap_used_bytes(const struct v8_objects *objects, uint64_t heap)
 {
     const struct v8_layout *layout = objects->file->layout;
     uint64_t total = 0;
@@ -100,23 +100,19 @@ static uint64_t used_bytes(const struct v8_objects *objects, uint64_t heap)
     return total;
 }
 
-uint64_t v8_heaps_used_bytes(const struct v8_objects *objects)
+void v8_heaps_find(const struct v8_objects *objects, u64_vector *heaps)
 {
     pid_t reader;
     SCOPED(memory) char *maps = proc_read_maps(objects->memory->pid, &reader);
     SCOPED(vector) proc_mappings mappings = {0};
     proc_parse_mappings(maps, &mappings);
-    SCOPED(vector) u64_vector heaps = {0};
-    uint64_t total = 0;
     size_t probed = 0;
+    heaps->count = 0;
     VECTOR_EACH(mapping, &mappings) {
         if (mapping->inode || mapping->start % V8_PAGE_BYTES || ++probed > MAX_PROBED_MAPPINGS)
             continue;
         uint64_t heap = v8_heap_at(objects, mapping->start);
-        if (heap && heaps.count < MAX_HEAPS && !u64_vector_contains(&heaps, heap)) {
-            vector_push(&heaps, heap);
-            total += used_bytes(objects, heap);
-        }
+        if (heap && heaps->count < MAX_HEAPS && !u64_vector_contains(heaps, heap))
+            vector_push(heaps, heap);
     }
-    return total;
 }

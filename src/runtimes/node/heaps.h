@@ -3,7 +3,7 @@
 // Code, bytecode and what describes functions move, or are freed, only in a full collection. The
 // time from one of those to the next is a *phase*, and a heap's counters say which it is in.
 //
-// Limits: sizes are added up over 256 heaps, found in 16,384 mappings.
+// Limits: 256 heaps are found, in 16,384 mappings.
 #pragma once
 
 #include "runtimes/node/objects.h"
@@ -25,5 +25,7 @@ static inline bool v8_phase_is_steady(v8_phase phase)
 
 v8_phase v8_heap_phase(const struct v8_objects *objects, uint64_t heap);
 
-// What the process's heaps hold, without the young generation, which is mostly garbage.
-uint64_t v8_heaps_used_bytes(const struct v8_objects *objects);
+// Replaces `heaps` with those that have a page at the start of one of the process's mappings.
+void v8_heaps_find(const struct v8_objects *objects, u64_vector *heaps);
+// Without the young generation, which is mostly garbage. 0 if it is not known.
+uint64_t v8_heap_used_bytes(const struct v8_objects *objects, uint64_t heap);

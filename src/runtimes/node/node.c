@@ -1,8 +1,13 @@
 #include "runtimes/node/node.h"
 
+#include "base/clock.h"
 #include "runtimes/node/frames.h"
 #include "runtimes/node/heaps.h"
+#include "runtimes/node/idle_threads.h"
 #include "unwind/unwind_table.h"
+
+// Workers come and go, but finding their heaps costs much more than reading their sizes.
+#define FIND_HEAPS_EVERY_NS SECONDS(2)
 
 struct node {
     struct runtime runtime;
@@ -12,6 +17,9 @@ struct node {
         NODE_OFF
     } state;
     struct v8_frames frames;
+    struct node_idle_threads idle_threads;
+    u64_vector heaps;
+    uint64_t heaps_found_ns;
 };
 
 static void *examine(struct binary *binary, Elf *elf)
@@ -26,7 +34,10 @@ static void release(void *file)
 
 static void cleanup(struct runtime *runtime)
 {
-    v8_frames_cleanup(&((struct node *)runtime)->frames);
+    struct node *node = (struct node *)runtime;
+    v8_frames_cleanup(&node->frames);
+    node_idle_threads_cleanup(&node->idle_threads);
+    vector_free(&node->heaps);
 }
 
 // NULL if there is nothing to read, or not yet.
@@ -35,12 +46,10 @@ static struct v8_frames *frames_of(struct runtime *runtime)
     struct node *node = (struct node *)runtime;
     const struct v8_file *file = runtime->file;
     if (node->state == NODE_NOT_STARTED && !file->layout) {
-        runtime_note(
-            runtime,
-            "%s has a build of V8 %u.%u that sonde cannot read, so its JavaScript functions "
-            "have no names. Use Node 20, 22, 24 or 26, or start node with "
-            "--perf-basic-prof --interpreted-frames-native-stack.",
-            runtime->binary->path, file->major, file->minor);
+        runtime_note(runtime,
+                     "JavaScript functions are not named, since sonde reads the usual builds of "
+                     "Node 20, 22, 24 and 26, and not %s (V8 %u.%u). " NODE_PERF_MAP_REMEDY,
+                     runtime->binary->path, file->major, file->minor);
         node->state = NODE_OFF;
     }
     // V8 maps its builtins again, and each such mapping gets a reader. The one whose bias leads to
@@ -56,7 +65,11 @@ static struct v8_frames *frames_of(struct runtime *runtime)
 
 static bool owns_code(struct runtime *runtime, uint64_t address, struct code_range *range)
 {
-    if (range->module && ((const struct unwind_table *)range->module)->binary != runtime->binary)
+    const struct unwind_table *table = (const struct unwind_table *)range->module;
+    if (table)
+        node_idle_threads_see_file(&((struct node *)runtime)->idle_threads, runtime, table->binary,
+                                   range->bias);
+    if (table && table->binary != runtime->binary)
         return false;
     struct v8_frames *frames = frames_of(runtime);
     if (!frames)
@@ -87,10 +100,32 @@ static enum step_result step(struct runtime *runtime, const struct stack_memory 
     return v8_frames_step(&((struct node *)runtime)->frames, copy, frame, runtime->time_ns);
 }
 
+static void finish_walk(struct runtime *runtime, struct runtime_walk *walk)
+{
+    node_idle_threads_see_walk(&((struct node *)runtime)->idle_threads, runtime, walk);
+}
+
+static bool explain_wait(struct runtime *runtime, const uint64_t *call, struct runtime_wait *wait)
+{
+    wait->is_idle =
+        node_thread_is_idle(&((struct node *)runtime)->idle_threads, runtime->memory.tid);
+    return wait->is_idle;
+}
+
 static uint64_t collected_heap_bytes(struct runtime *runtime)
 {
     const struct v8_frames *frames = frames_of(runtime);
-    return frames ? v8_heaps_used_bytes(&frames->objects) : 0;
+    struct node *node = (struct node *)runtime;
+    if (!frames)
+        return 0;
+    if (!node->heaps.count || clock_now_ns() > node->heaps_found_ns + FIND_HEAPS_EVERY_NS) {
+        v8_heaps_find(&frames->objects, &node->heaps);
+        node->heaps_found_ns = clock_now_ns();
+    }
+    uint64_t total = 0;
+    VECTOR_EACH(heap, &node->heaps)
+        total += v8_heap_used_bytes(&frames->objects, *heap);
+    return total;
 }
 
 const struct runtime_type runtime_node = {
@@ -101,5 +136,7 @@ const struct runtime_type runtime_node = {
     .cleanup = cleanup,
     .owns_code = owns_code,
     .step = step,
+    .finish_walk = finish_walk,
+    .explain_wait = explain_wait,
     .collected_heap_bytes = collected_heap_bytes,
 };

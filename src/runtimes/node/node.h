@@ -5,3 +5,6 @@
 #include "runtimes/runtime.h"
 
 extern const struct runtime_type runtime_node;
+
+#define NODE_PERF_MAP_REMEDY \
+    "Have node write a perf map: --perf-basic-prof --interpreted-frames-native-stack."
