@@ -125,13 +125,15 @@ static void look_without_agents(struct collected_heaps *heaps)
     }
 }
 
+// It comes before a look, so that no sum has both a process and the one that followed it.
 static void drop_ended(struct collected_heaps *heaps)
 {
     SCOPED(vector) u32_vector ended = {0};
     MAP_EACH(entry, &heaps->processes) {
         const struct collecting_process *process = entry->value.pointer;
-        if (process->last_look != heaps->look_count)
-            vector_push(&ended, (uint32_t)map_entry_key(entry));
+        uint32_t pid = (uint32_t)map_entry_key(entry);
+        if (process->last_look != heaps->look_count || !proc_is_alive((pid_t)pid))
+            vector_push(&ended, pid);
     }
     VECTOR_EACH(pid, &ended) {
         SCOPED(memory) struct collecting_process *process = map_pointer(&heaps->processes, *pid);
@@ -154,6 +156,7 @@ void collected_heaps_look_if_due(struct collected_heaps *heaps)
     if (now_ns < heaps->next_look_ns)
         return;
     uint64_t spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+    drop_ended(heaps);
     heaps->look_count++;
     size_t known = heaps->processes.count;
     size_t known_programs = heaps->programs.count;
@@ -163,7 +166,6 @@ void collected_heaps_look_if_due(struct collected_heaps *heaps)
     }
     look_without_agents(heaps);
     bool has_met_new = heaps->processes.count > known || heaps->programs.count > known_programs;
-    drop_ended(heaps);
     spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - spent_ns;
     heaps->next_look_ns = now_ns + rest_after(heaps, spent_ns, has_met_new);
 }
