@@ -16,6 +16,7 @@ from cluster import SERVER, Cluster
 from harness import (
     AS_ORDINARY,
     IS_SANITIZED,
+    PROGRAMS,
     ROOT,
     SHARED,
     SONDE,
@@ -248,6 +249,20 @@ class Languages(Fleet):
             ],
         )
         self.assertIn("cannot be used", self.fleet("report", "--all-frames", status=2).stderr)
+
+    @needs_perf
+    def test_pythons_lines_are_those_of_the_recording(self):
+        def lines(rows):
+            names = "file line function language samples with_libraries_samples is_own".split()
+            return sorted([row[name] for name in names] for row in rows if row["line"])
+
+        profile = self.record("/usr/bin/python3", PROGRAMS / "packing.py", 100, 0)
+        self.push(self.file)
+        report = json.loads(self.fleet("report", "cpu", "--format", "json").stdout)
+        self.assertIn("python", [row["language"] for row in report["tables"]["lines"]])
+        self.assertEqual(lines(report["tables"]["lines"]), lines(profile.tables["lines"]))
+        for name in ("whole_stack_ratio", "late_stack_ratio", "unread_stack_ratio"):
+            self.assertEqual(report["quality"][name], profile.quality[name])
 
 
 class History(Fleet, InRepository):
