@@ -20,6 +20,7 @@ enum {
     SAMPLES_PER_RING = 4,
     SAMPLE_HEAD_BYTES = 1536, // at most, with a kernel stack
     RECENT_PERIODS = 3,       // of its own CPU time, for which a sample says where a thread is
+    MAX_TRIES = 16,           // to take a sample whose interpreter's frames can be read
 };
 
 struct sampled_thread {
@@ -176,13 +177,8 @@ static void emit(struct thread_sampler *sampler, uint64_t time_ns, uint64_t roun
     own->threads.count = kept;
 }
 
-static struct built_stack stack_now(struct thread_sampler *sampler, struct task *task)
+static struct built_stack sample_once(struct perf_sampler *own, struct task *task)
 {
-    struct perf_sampler *own = (struct perf_sampler *)sampler;
-    const struct sampled_thread *known = find_thread(own, task);
-    if (known && known->latest.stack &&
-        known->cpu_ns - known->latest_cpu_ns <= RECENT_PERIODS * own->period_ns)
-        return known->latest;
     struct ring ring = {0};
     if (!open_event(own, task, ONE_SAMPLE_PERIOD_NS, &ring))
         return (struct built_stack){0};
@@ -193,6 +189,22 @@ static struct built_stack stack_now(struct thread_sampler *sampler, struct task 
     struct stack_capture capture;
     return next_sample(own, &in, &capture) ? user_stack(own, task, capture)
                                            : (struct built_stack){0};
+}
+
+static struct built_stack stack_now(struct thread_sampler *sampler, struct task *task)
+{
+    struct perf_sampler *own = (struct perf_sampler *)sampler;
+    const struct sampled_thread *known = find_thread(own, task);
+    bool is_recent = known && known->latest.stack &&
+                     known->cpu_ns - known->latest_cpu_ns <= RECENT_PERIODS * own->period_ns;
+    struct built_stack built = is_recent ? known->latest : sample_once(own, task);
+    uint64_t end_ns = clock_now_ns() + STACK_NOW_PATIENCE_NS;
+    for (int tries = 1;
+         built.ending == STACK_UNREAD && tries < MAX_TRIES && clock_now_ns() < end_ns; tries++) {
+        struct built_stack next = sample_once(own, task);
+        built = next.stack ? next : built;
+    }
+    return built;
 }
 
 static void destroy(struct thread_sampler *sampler)

@@ -43,9 +43,12 @@ static struct stopped_before *thread_of(struct stop_sampler *own, const struct t
     return thread;
 }
 
-static void ask_to_stop(struct stop_sampler *own, struct stopped_before *thread,
-                        const struct task *task, uint64_t time_ns)
+static void ask_to_stop(struct stop_sampler *own, struct stopped_before *thread, struct task *task,
+                        uint64_t time_ns)
 {
+    // Its runtimes must be known before it stops.
+    if (task->process->space_unknown)
+        tracker_reread_mappings(own->output.tracker, task, time_ns);
     if (!stop_guard_allows(&thread->guard, task, time_ns)) {
         thread->sampled_ns = thread->cpu_ns;
     } else if (stopper_request(&own->stopper, task) == EPERM &&
@@ -174,6 +177,7 @@ struct thread_sampler *stop_sampler_create(struct sample_output output, uint64_t
     *own = (struct stop_sampler){{0, request, release, is_holding, emit, stack_now, destroy},
                                  output,
                                  period_ns,
-                                 only_user_code};
+                                 only_user_code,
+                                 {.tracker = output.tracker}};
     return &own->sampler;
 }

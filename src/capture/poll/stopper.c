@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/proc.h"
+#include "runtimes/python/python.h"
 
 #define COPY_BYTES KIB(64)
 #define SPIN_NS MICROSECONDS(100)
@@ -119,6 +120,24 @@ static size_t follow_frame_pointers(const struct stopped_thread *thread, uint64_
     return count;
 }
 
+static void read_python_frames(struct tracker *tracker, struct stopped_thread *thread)
+{
+    const struct task *task = tracker ? tracker_find(tracker, thread->tid) : NULL;
+    if (!task)
+        return;
+    struct runtime_list runtimes = tracker_runtimes(tracker, task, 0);
+    struct python *python = python_among(runtimes.items, runtimes.count);
+    uint64_t state = python ? python_find_thread(python) : 0;
+    if (!state)
+        return;
+    python_read_thread(python, state, &python->reading);
+    const python_items *items = &python->reading.items;
+    struct python_reading_head head = {python->reading.flags, (uint32_t)items->count};
+    buffer_append(&thread->reading, &head, sizeof head);
+    buffer_append(&thread->reading, items->items, items->count * sizeof *items->items);
+    thread->capture.reading = cursor_over(thread->reading.items, thread->reading.count);
+}
+
 // Returns whether the thread is no longer pending.
 static bool try_collect(struct stopper *stopper, struct stopped_thread thread, bool look_for_end)
 {
@@ -135,6 +154,7 @@ static bool try_collect(struct stopper *stopper, struct stopped_thread thread, b
             (struct frame_chain){returns, follow_frame_pointers(&thread, returns)};
         thread.capture.time_ns = clock_now_ns();
         thread.capture.has_user = true;
+        read_python_frames(stopper->tracker, &thread);
         vector_push(&stopper->done, thread);
     }
     release(thread.tid, &reason);
@@ -163,8 +183,10 @@ void stopper_collect(struct stopper *stopper, uint64_t patience_ns)
 
 void stopper_clear(struct stopper *stopper)
 {
-    VECTOR_EACH(thread, &stopper->done)
+    VECTOR_EACH(thread, &stopper->done) {
         free(thread->copy);
+        buffer_cleanup(&thread->reading);
+    }
     stopper->done.count = 0;
 }
 

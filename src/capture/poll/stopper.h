@@ -15,7 +15,8 @@ struct stopped_thread {
     bool was_waiting;   // the stop found it in a wait, which was restarted
     bool was_shortened; // the stop may have made a call return early
     struct stack_capture capture;
-    uint8_t *copy; // what `capture` points into
+    uint8_t *copy;         // what `capture` points into
+    struct buffer reading; // likewise
 };
 
 // All zeros is ready.
@@ -23,6 +24,7 @@ struct stopper {
     VECTOR(struct stopped_thread) pending;
     VECTOR(struct stopped_thread) done; // the caller takes these, then calls stopper_clear()
     sigset_t deferred;                  // the signals blocked while any are pending
+    struct tracker *tracker;            // if it is set, Python's frames are read during the stop
 };
 
 // Returns 0, the errno of a refusal, or EAGAIN while Ctrl-Z waits for the pending threads.
