@@ -31,7 +31,7 @@ CALLS = {
     "callback_path": {"callback_key"},
 }
 NATIVE = {"native_compress"}
-DATA = bytes(range(256)) * 8
+DATA = bytes(range(256)) * 4
 
 
 def shared(count):
@@ -91,7 +91,9 @@ def generator_path():
 
 
 def native_compress():
-    return zlib.compress(DATA)
+    # With the default sizes, a third of the time would be the kernel's, which a user cannot sample.
+    stream = zlib.compressobj(1, zlib.DEFLATED, 9, 1)
+    return stream.compress(DATA) + stream.flush()
 
 
 def native_between():
