@@ -55,8 +55,7 @@ static bool write_reading(const struct python_layout *layout, struct python_read
             return false;
         count %= COUNT_OF(reader->items);
     }
-    if (python_is_collecting(layout, memory, &walk, state))
-        flags |= PYTHON_READING_COLLECTS;
+    flags |= python_gil_flags(layout, memory, &walk, state);
     return write_items(reader->items, count, walk.is_broken ? PYTHON_READING_IS_BROKEN : flags);
 }
 

@@ -294,10 +294,10 @@ INLINE __u64 find_state(struct work *work, struct known_thread *thread)
     return work->search.is_found ? work->search.own : 0;
 }
 
-__noinline int is_collecting(struct work *work, __u64 state)
+__noinline __u32 gil_flags(struct work *work, __u64 state)
 {
-    return work &&
-           python_is_collecting(&work->interpreter.layout, &work->window, &work->walk, state);
+    return work ? python_gil_flags(&work->interpreter.layout, &work->window, &work->walk, state)
+                : 0;
 }
 
 // A fork runs Python from its first moment, before the recorder can have heard of it.
@@ -333,7 +333,7 @@ INLINE void send_reading(struct work *work, struct known_thread *thread)
     if (state) {
         struct work *context = work;
         bpf_loop(MAX_INSTANT_ITEMS + 1, walk_step, &context, 0);
-        work->head.flags |= is_collecting(work, state) ? PYTHON_READING_COLLECTS : 0;
+        work->head.flags |= gil_flags(work, state);
     }
     if (state && work->walk.is_broken) {
         work->head = (struct python_reading_head){PYTHON_READING_IS_BROKEN};

@@ -265,9 +265,10 @@ static void read_now(struct python *python)
 static void list_choice(const struct matching *matching, struct python_reading *reading)
 {
     bool is_fresh_leaf = matching->best.place == matching->fresh && matching->evaluation;
-    reading->flags =
-        PYTHON_READING_IS_LATE |
-        (is_fresh_leaf ? matching->history->latest.flags & PYTHON_READING_COLLECTS : 0);
+    reading->flags = PYTHON_READING_IS_LATE |
+                     (is_fresh_leaf ? matching->history->latest.flags &
+                                          (PYTHON_READING_COLLECTS | PYTHON_READING_HOLDS_GIL)
+                                    : 0);
     reading->items.count = 0;
     for (const struct python_place *place = matching->best.place; place;
          place = python_place(matching->history, place->caller))

@@ -98,8 +98,8 @@ static bool walk_copy(struct attempt *attempt, struct view *view, late_items *it
             return false;
         vector_push(items, (struct late_item){item, {walk.bytecode}});
     }
-    if (!view->copy && python_is_collecting(layout, view, &walk, state))
-        attempt->flags |= PYTHON_READING_COLLECTS;
+    if (!view->copy)
+        attempt->flags |= python_gil_flags(layout, view, &walk, state);
     return !walk.is_broken && items->count > (layout->minor >= 15);
 }
 

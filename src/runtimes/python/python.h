@@ -13,6 +13,7 @@
 #include "runtimes/memory_cache.h"
 #include "runtimes/python/build.h"
 #include "runtimes/python/reading.h"
+#include "runtimes/python/waits.h"
 #include "runtimes/runtime.h"
 
 #define PYTHON_UNREAD_MARKER "[python, not read]"
@@ -47,6 +48,8 @@ struct python {
     struct map late_threads;        // by tid; see late.h
     struct python_history *history; // likewise
 
+    struct python_waits waits;
+
     u64_vector words; // of a stack that is being woven
     u64_vector stack_pointers;
     uint64_t evaluation_bytes; // the size of the interpreter's C frame, once one has been seen
@@ -59,7 +62,7 @@ struct python *python_among(struct runtime *const *runtimes, size_t count);
 // With the addresses that it has in this process. NULL if the version is not known.
 const struct python_layout *python_layout(struct python *python);
 
-// threads.c. All but python_read_thread() clear the cache.
+// threads.c. Those that list, find or compare clear the cache.
 struct python_thread {
     uint64_t state; // its address
     uint64_t interpreter;
@@ -72,6 +75,9 @@ void python_list_threads(struct python *python, python_threads *threads);
 uint64_t python_find_thread(struct python *python);
 // Reads the frames of the thread with that state, as they are now.
 void python_read_thread(struct python *python, uint64_t state, struct python_reading *reading);
+// Reads one frame alone, such as a generator's.
+bool python_read_frame(struct python *python, uint64_t frame, struct python_item *item);
+bool python_is_alive(struct python *python, uint64_t object);
 // Whether the code object at `code` is alive, and has that identity.
 bool python_code_is(struct python *python, uint64_t code, uint64_t identity);
 

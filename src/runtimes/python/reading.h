@@ -14,8 +14,9 @@ enum {
 enum python_reading_flag {
     PYTHON_READING_IS_CUT = 1,    // the outer items are missing
     PYTHON_READING_IS_LATE = 2,   // it was made a moment after the native stack was copied
-    PYTHON_READING_COLLECTS = 4,  // see python_is_collecting()
+    PYTHON_READING_COLLECTS = 4,  // garbage is being collected, and the thread has the GIL
     PYTHON_READING_IS_BROKEN = 8, // its items are of no use
+    PYTHON_READING_HOLDS_GIL = 16,
 };
 
 struct python_reading_head {

@@ -101,15 +101,21 @@ void python_read_thread(struct python *python, uint64_t state, struct python_rea
     }
     for (size_t i = 0; i < reading->items.count && !walk.is_broken; i++)
         python_walk_identify(layout, memory, &walk, &reading->items.items[i]);
-    if (python_is_collecting(layout, memory, &walk, state))
-        reading->flags |= PYTHON_READING_COLLECTS;
+    reading->flags |= python_gil_flags(layout, memory, &walk, state);
     if (walk.is_broken)
         reading->flags |= PYTHON_READING_IS_BROKEN;
 }
 
+bool python_read_frame(struct python *python, uint64_t frame, struct python_item *item)
+{
+    struct python_walk walk = {.frame = frame};
+    return python_walk_next(&python->layout, &python->cache.memory, &walk, item) && item->code &&
+           python_walk_identify(&python->layout, &python->cache.memory, &walk, item);
+}
+
 // Freeing an object puts 0 or a pointer in place of its count of references. Without a GIL, names
 // are never freed.
-static bool is_alive(struct python *python, uint64_t object)
+bool python_is_alive(struct python *python, uint64_t object)
 {
     uint64_t count = target_word(&python->cache.memory, object);
     return python->layout.is_free_threaded || (count && !(uint16_t)(count >> 32));
@@ -120,5 +126,5 @@ bool python_code_is(struct python *python, uint64_t code, uint64_t identity)
     struct python_walk walk = {0};
     memory_cache_clear(&python->cache, &python->runtime.memory);
     return python_code_identity(&python->layout, &python->cache.memory, &walk, code) == identity &&
-           !walk.is_broken && is_alive(python, code);
+           !walk.is_broken && python_is_alive(python, code);
 }

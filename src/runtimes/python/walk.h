@@ -151,13 +151,15 @@ PYTHON_INLINE uint64_t python_gil_address(const struct python_layout *layout, vo
                                : PYTHON_WORD(interpreter + layout->interpreter.gil);
 }
 
-// Whether garbage is being collected, and the thread has the GIL.
-PYTHON_INLINE bool python_is_collecting(const struct python_layout *layout, void *memory,
+// The flags of a reading that say whether the thread has the GIL and, if so, collects garbage.
+PYTHON_INLINE uint32_t python_gil_flags(const struct python_layout *layout, void *memory,
                                         struct python_walk *walk, uint64_t thread)
 {
     uint64_t interpreter = PYTHON_WORD(thread + layout->thread.interpreter);
-    if (layout->is_free_threaded || !PYTHON_INT(interpreter + layout->interpreter.collecting))
-        return false;
     uint64_t gil = python_gil_address(layout, memory, walk, interpreter);
-    return PYTHON_INT(gil + layout->gil.locked) && PYTHON_WORD(gil + layout->gil.holder) == thread;
+    if (!gil || !PYTHON_INT(gil + layout->gil.locked) ||
+        PYTHON_WORD(gil + layout->gil.holder) != thread)
+        return 0;
+    return PYTHON_READING_HOLDS_GIL |
+           (PYTHON_INT(interpreter + layout->interpreter.collecting) ? PYTHON_READING_COLLECTS : 0);
 }
