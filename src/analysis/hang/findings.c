@@ -317,6 +317,14 @@ static void add_wait(struct hang *hang, struct hung_thread *first)
     }
 }
 
+// Where a finding is about a process's tasks, it is no news that its threads wait for those.
+static bool waits_for_tasks(struct hang *hang, const struct hung_thread *thread)
+{
+    enum wait_kind kind = (enum wait_kind)thread->status.kind;
+    return hang_process(hang, thread->thread.pid)->has_told_tasks &&
+           (kind == WAIT_POLL || kind == WAIT_WAKE_UP || kind == WAIT_JOIN);
+}
+
 static int compare_findings(const void *left_item, const void *right_item)
 {
     const struct finding *left = left_item;
@@ -343,15 +351,15 @@ void hang_find(struct hang *hang)
             add_busy(hang, thread);
         if (thread->status.idle && !thread->explained)
             continue;
-        const struct hung_process *process = hang_process(hang, thread->thread.pid);
-        bool is_told = thread->explained || process->has_stuck_tasks || process->has_waiting_tasks;
         uint64_t *lowest = &map_put(&levels, thread->thread.pid)->number;
-        *lowest = min_u64(*lowest ?: UINT64_MAX, is_told ? 1 : by_wait[thread->status.kind].level);
+        *lowest = min_u64(*lowest ?: UINT64_MAX,
+                          thread->explained ? 1 : by_wait[thread->status.kind].level);
     }
     bool has_idle = false;
     VECTOR_EACH(thread, &hang->threads) {
         has_idle |= thread->status.idle != 0;
         if (thread->inspected && !thread->explained && !thread->status.idle &&
+            !waits_for_tasks(hang, thread) &&
             by_wait[thread->status.kind].level == map_put(&levels, thread->thread.pid)->number)
             add_wait(hang, thread);
     }

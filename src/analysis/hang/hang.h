@@ -42,7 +42,7 @@ struct hung_thread {
 struct hung_task {
     uint32_t pid;
     struct task_status_event status;
-    struct hung_task *holder;             // if both are stuck
+    struct hung_task *holder;             // may be NULL
     const struct hung_task *reached_from; // in the search for cycles
     bool is_in_cycle;
     struct hung_task *next_in_group;
@@ -59,7 +59,7 @@ struct task_group {
 struct hung_process {
     bool is_lively; // it has a thread or a task that is neither stuck nor idle
     bool has_stuck_tasks;
-    bool has_waiting_tasks; // that a finding is about
+    bool has_told_tasks; // a finding is about them
 };
 
 struct finding {

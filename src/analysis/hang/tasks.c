@@ -14,23 +14,49 @@ enum {
     MAX_NAMED_TASKS = 4,
 };
 
+// Most telling first.
+enum task_rank {
+    RANK_IN_CYCLE,
+    RANK_LOCKED_OUT,
+    RANK_STUCK, // it and those above can be woken only by their own process
+    RANK_RUNNING,
+    RANK_WAITING,
+    RANK_SLEEPING,
+    RANK_JOINING,
+    RANK_IDLE,
+};
+
 static const char *text_of(const struct hang *hang, uint64_t string)
 {
     return catalog_string(hang->context->catalog, (string_id)string);
 }
 
-// Its wait can be ended only by its own process.
-static bool is_stuck(const struct hung_task *task)
+static bool is_closed(const struct hung_task *task)
 {
-    return task->status.closed && !task->status.idle;
+    return task && task->status.closed && !task->status.idle;
 }
 
-// The lower, the more telling.
-static unsigned rank_of(const struct hung_task *task)
+// What there is to say of such a task is said of the one that it waits to finish, unless that one
+// waits for work that will not come.
+static bool only_joins(const struct hung_task *task)
 {
-    if (is_stuck(task))
-        return task->is_in_cycle ? 0 : task->status.kind == WAIT_LOCK ? 1 : 2;
-    return task->status.idle ? 5 : task->status.kind == WAIT_SLEEP ? 4 : 3;
+    return task->status.kind == WAIT_JOIN && task->holder && !task->is_in_cycle &&
+           !(task->holder->status.idle && task->holder->status.closed);
+}
+
+static enum task_rank rank_of(const struct hung_task *task)
+{
+    if (task->status.idle)
+        return RANK_IDLE;
+    if (only_joins(task))
+        return RANK_JOINING;
+    if (task->status.closed)
+        return task->is_in_cycle                ? RANK_IN_CYCLE
+               : task->status.kind == WAIT_LOCK ? RANK_LOCKED_OUT
+                                                : RANK_STUCK;
+    return task->status.kind == WAIT_NONE    ? RANK_RUNNING
+           : task->status.kind == WAIT_SLEEP ? RANK_SLEEPING
+                                             : RANK_WAITING;
 }
 
 static void append_name(const struct hang *hang, struct buffer *out, const struct hung_task *task)
@@ -46,7 +72,7 @@ static void append_activity(const struct hang *hang, struct buffer *out,
 {
     const char *waits_on = text_of(hang, task->status.waits_on);
     if (task->status.kind == WAIT_NONE && !*waits_on)
-        buffer_append_text(out, "is running or ready to");
+        buffer_append_text(out, "is running or runnable");
     else
         buffer_format(out, "waits for %s", waits_on);
 }
@@ -72,6 +98,7 @@ static struct finding *add_finding(struct hang *hang, enum finding_kind kind,
 {
     struct finding *finding = hang_add_finding(hang, kind, "");
     finding->tasks_pid = task->pid;
+    hang_process(hang, task->pid)->has_told_tasks = true;
     return finding;
 }
 
@@ -82,14 +109,12 @@ static uint64_t key_of(uint32_t pid, uint64_t id)
 
 static void link_holders(struct hang *hang)
 {
-    SCOPED(map) struct map stuck = {0};
+    SCOPED(map) struct map by_id = {0};
+    VECTOR_EACH(task, &hang->tasks)
+        map_put(&by_id, key_of(task->pid, task->status.id))->pointer = task;
     VECTOR_EACH(task, &hang->tasks) {
-        if (is_stuck(task))
-            map_put(&stuck, key_of(task->pid, task->status.id))->pointer = task;
-    }
-    VECTOR_EACH(task, &hang->tasks) {
-        if (is_stuck(task) && task->status.holder)
-            task->holder = map_pointer(&stuck, key_of(task->pid, task->status.holder));
+        if (task->status.holder)
+            task->holder = map_pointer(&by_id, key_of(task->pid, task->status.holder));
     }
 }
 
@@ -113,7 +138,7 @@ static void find_cycles(struct hang *hang)
     size_t count = 0;
     VECTOR_EACH(start, &hang->tasks) {
         struct hung_task *task = start;
-        for (; task && !task->reached_from; task = task->holder)
+        for (; is_closed(task) && !task->reached_from; task = task->holder)
             task->reached_from = start;
         if (task && task->reached_from == start)
             add_cycle(hang, task, count++ < MAX_TOLD_CYCLES);
@@ -151,7 +176,7 @@ static void make_groups(struct hang *hang)
 
 // Tells of the process's groups from `first` on, up to that rank.
 static void tell_groups(const struct hang *hang, struct finding *finding,
-                        const struct task_group *first, unsigned last_rank)
+                        const struct task_group *first, enum task_rank last_rank)
 {
     size_t told = 0;
     size_t untold = 0;
@@ -171,6 +196,9 @@ static void tell_groups(const struct hang *hang, struct finding *finding,
             buffer_format(&finding->text, " At the same place, %zu more %s for something else.",
                           group->count - group->alike,
                           group->count - group->alike == 1 ? "waits" : "wait");
+        const struct hung_task *holder = group->first->holder;
+        if (holder && rank_of(holder) > last_rank)
+            append_sentence(hang, &finding->text, holder);
     }
     if (untold)
         buffer_format(&finding->text, " Elsewhere, %zu more %s.", untold,
@@ -182,8 +210,8 @@ static void judge_process(struct hang *hang, const struct task_group *first)
 {
     const struct hung_task *task = first->first;
     struct hung_process *process = hang_process(hang, task->pid);
-    process->has_stuck_tasks = is_stuck(task);
-    if (!is_stuck(task) || task->is_in_cycle)
+    process->has_stuck_tasks = rank_of(task) <= RANK_STUCK;
+    if (!process->has_stuck_tasks || task->is_in_cycle)
         return;
     enum finding_kind kind = !process->is_lively              ? FINDING_ALL_WAITING
                              : task->status.kind == WAIT_LOCK ? FINDING_TASKS_LOCK
@@ -192,7 +220,7 @@ static void judge_process(struct hang *hang, const struct task_group *first)
     if (kind == FINDING_ALL_WAITING)
         buffer_format(&finding->text, "Every %s of process %u waits, and none is left to wake one.",
                       text_of(hang, task->status.noun), task->pid);
-    tell_groups(hang, finding, first, 2);
+    tell_groups(hang, finding, first, RANK_STUCK);
 }
 
 void hang_find_stuck_tasks(struct hang *hang)
@@ -209,15 +237,13 @@ void hang_find_stuck_tasks(struct hang *hang)
 
 void hang_find_waiting_tasks(struct hang *hang)
 {
-    SCOPED(map) struct map told = {0};
     VECTOR_EACH(group, &hang->task_groups) {
         const struct hung_task *task = group->first;
-        if (is_stuck(task) || task->status.idle || task->status.kind == WAIT_NONE ||
-            map_put(&told, task->pid)->number++)
+        if ((rank_of(task) != RANK_WAITING && rank_of(task) != RANK_SLEEPING) ||
+            hang_process(hang, task->pid)->has_told_tasks)
             continue;
         enum finding_kind kind = hang_finding_for((enum wait_kind)task->status.kind);
         tell_groups(hang, add_finding(hang, kind, task), group, rank_of(task));
-        hang_process(hang, task->pid)->has_waiting_tasks = true;
     }
 }
 

@@ -19,7 +19,10 @@
 
 enum {
     MAX_POLLED = 1024,
-    ATTEMPTS = 3
+    ATTEMPTS = 3,
+    PAUSE_MICROSECONDS = 1000,
+    MAX_PAUSES_FOR_ONE = 10,
+    MAX_PAUSES = 200,
 };
 
 struct inspected {
@@ -31,6 +34,22 @@ void wait_cleanup(struct wait *wait)
 {
     buffer_cleanup(&wait->text);
     vector_free(&wait->holders);
+}
+
+enum sighting wait_sight(struct inspection *inspection, struct wait *wait, uint64_t *runs)
+{
+    const struct task *task = wait->task;
+    bool has_runtime = tracker_runtimes(inspection->tracker, task, 0).count > 0;
+    for (int pauses = 0;; pauses++) {
+        struct proc_schedstat times = {0};
+        proc_read_schedstat((pid_t)task->process->pid, (pid_t)task->tid, &times);
+        *runs = times.runs;
+        enum sighting sighting = blocked_call_read(task, &wait->call);
+        if (sighting != SEEN_RUNNABLE || !has_runtime || pauses == MAX_PAUSES_FOR_ONE ||
+            inspection->pauses++ >= MAX_PAUSES)
+            return sighting;
+        usleep(PAUSE_MICROSECONDS);
+    }
 }
 
 void wait_resolve_restart(struct wait *wait)
@@ -233,14 +252,11 @@ static void inspect(struct inspection *inspection, struct inspected *thread,
     pid_t pid = (pid_t)wait->task->process->pid;
     enum sighting sighting = SEEN_GONE;
     for (int attempt = 0; attempt < ATTEMPTS && !wait->stack.stack; attempt++) {
-        struct proc_schedstat times = {0};
-        proc_read_schedstat(pid, (pid_t)wait->task->tid, &times);
-        thread->runs = times.runs;
-        sighting = blocked_call_read(wait->task, &wait->call);
+        sighting = wait_sight(inspection, wait, &thread->runs);
         if (sighting != SEEN_BLOCKED)
             break;
         wait->stack =
-            blocked_call_stack(inspection->tracker, wait->task, &wait->call, times.runs, time_ns);
+            blocked_call_stack(inspection->tracker, wait->task, &wait->call, thread->runs, time_ns);
     }
     struct proc_stat stat = {0};
     proc_read_stat(pid, (pid_t)wait->task->tid, &stat);

@@ -68,7 +68,8 @@ bool explain_by_runtime(struct inspection *inspection, struct wait *wait)
 bool runtime_confirms_wait(struct inspection *inspection, struct wait *wait)
 {
     struct wait again = {.task = wait->task};
-    bool is_same = blocked_call_read(wait->task, &again.call) == SEEN_BLOCKED;
+    uint64_t runs;
+    bool is_same = wait_sight(inspection, &again, &runs) == SEEN_BLOCKED;
     wait_resolve_restart(&again);
     is_same = is_same && again.call.sp == wait->call.sp && explain_by_runtime(inspection, &again) &&
               again.closed && text_equals(buffer_text(&again.text), buffer_text(&wait->text));

@@ -19,6 +19,7 @@ struct inspection {
     struct symbol_index symbols;
     VECTOR(struct open_descriptor) descriptors; // of every process that we may look at
     bool has_descriptors;
+    unsigned pauses; // see wait_sight()
 };
 
 struct wait {
@@ -33,6 +34,10 @@ struct wait {
 };
 
 void wait_cleanup(struct wait *wait);
+// Reads its call. A runtime may wake a waiting thread every few milliseconds, as Python does one
+// that wants the GIL, so one that is runnable there is looked at again after a pause. `*runs` is
+// its count of those just before.
+enum sighting wait_sight(struct inspection *inspection, struct wait *wait, uint64_t *runs);
 
 // Asks the runtimes of the thread's process. False leaves the wait to what follows.
 bool explain_by_runtime(struct inspection *inspection, struct wait *wait);
