@@ -5,6 +5,8 @@
 #include <stdint.h>
 
 enum {
+    REGISTER_FIRST_ARGUMENT = 0, // of a function, and of a system call
+    REGISTER_SECOND_ARGUMENT = 1,
     REGISTER_X19 = 19,
     REGISTER_FP = 29,
     REGISTER_LINK = 30, // the column of the return address

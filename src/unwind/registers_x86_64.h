@@ -17,7 +17,9 @@ enum {
     REGISTER_R12 = 12,
     REGISTER_PC = 16, // also the column of the return address
     REGISTER_COUNT,
-    REGISTER_LINK = REGISTER_COUNT, // there is none
+    REGISTER_LINK = REGISTER_COUNT,         // there is none
+    REGISTER_FIRST_ARGUMENT = REGISTER_RDI, // of a function, and of a system call
+    REGISTER_SECOND_ARGUMENT = REGISTER_RSI,
 };
 
 #define CALLEE_SAVED_REGISTERS (1U << REGISTER_RBX | 1U << REGISTER_FP | 0xfU << REGISTER_R12)

@@ -45,6 +45,10 @@ struct built_stack blocked_call_stack(struct tracker *tracker, struct task *task
         };
         register_set(&capture.registers, REGISTER_SP, call->sp);
         register_set(&capture.registers, REGISTER_PC, call->pc);
+        if (call->number >= 0) {
+            register_set(&capture.registers, REGISTER_FIRST_ARGUMENT, call->arguments[0]);
+            register_set(&capture.registers, REGISTER_SECOND_ARGUMENT, call->arguments[1]);
+        }
         built = tracker_stack(tracker, task, &capture);
         // A runtime's reader has read more of the thread's memory by now.
         struct proc_schedstat after = {.runs = runs};

@@ -17,6 +17,7 @@ static void cleanup(struct runtime *runtime)
     map_cleanup(&python->inner_tids);
     python_late_threads_cleanup(&python->late_threads);
     python_history_destroy(python->history);
+    python_waits_cleanup(&python->waits);
     vector_free(&python->words);
     vector_free(&python->stack_pointers);
 }
@@ -81,6 +82,7 @@ static void finish_walk(struct runtime *runtime, struct runtime_walk *walk)
     }
     memory_cache_clear(&python->cache, &runtime->memory);
     uint64_t state = 0;
+    reading->flags = 0;
     if (cursor_left(&walk->reading))
         decode_reading(walk->reading, reading);
     else if (walk->is_still && (state = python_find_thread(python)))
@@ -93,6 +95,7 @@ static void finish_walk(struct runtime *runtime, struct runtime_walk *walk)
         python_weave_late(python, cursor_over(NULL, 0), walk);
     else
         python_weave(python, reading, walk);
+    python_note_gil(python, python->reading.flags, walk);
 }
 
 const struct runtime_type runtime_python = {
@@ -102,4 +105,7 @@ const struct runtime_type runtime_python = {
     .release = free,
     .cleanup = cleanup,
     .finish_walk = finish_walk,
+    .thread_name = python_thread_name,
+    .explain_wait = python_explain_wait,
+    .list_tasks = python_list_tasks,
 };
