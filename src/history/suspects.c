@@ -105,9 +105,9 @@ static const struct stack_step *past_libraries(struct label_index *index,
     for (const struct stack_step *step = first; step; step = step->caller) {
         const struct function *function =
             function_table_get(index->functions, function_of_step(index, step));
-        bool is_own = function_is_own(function);
+        bool is_own = function_has_own_source(function);
         if (!step_kind_is_source(step->kind)) {
-            if (is_own && *function->unit && !is_called_by_source && !of_extension)
+            if (is_own && !is_called_by_source && !of_extension)
                 of_extension = step;
             continue;
         }

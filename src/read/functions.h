@@ -37,6 +37,12 @@ static inline bool function_is_own(const struct function *function)
     return !(function->roles & FUNCTION_OF_RUNTIME) && !function->is_installed;
 }
 
+// In a program of Python or the like, native code that came without its sources is a library's.
+static inline bool function_has_own_source(const struct function *function)
+{
+    return function_is_own(function) && (step_kind_is_source(function->kind) || *function->unit);
+}
+
 struct function_list {
     const function_id *ids; // innermost first, one for each of the frame's locations
     size_t count;           // at least 1

@@ -76,11 +76,24 @@ static stack_id without_sonde(const struct analysis_context *context, stack_id s
     return outside;
 }
 
+static bool has_own_source_frame(const struct analysis_context *context, stack_id stack)
+{
+    for (; stack; stack = catalog_stack(context->catalog, stack)->parent) {
+        frame_id frame = catalog_stack(context->catalog, stack)->frame;
+        const struct function *function = function_table_get(
+            context->functions, function_table_of_frame(context->functions, frame).ids[0]);
+        if (step_kind_is_source(function->kind) && function_is_own(function))
+            return true;
+    }
+    return false;
+}
+
 struct stack_reading stack_read(const struct analysis_context *context, stack_id whole)
 {
     stack_id stack = without_sonde(context, whole);
     struct stack_reading reading = {.in_sonde = stack != whole};
     stack_id called = stack_to_called_function(context->catalog, context->functions, stack);
+    bool is_of_source = has_own_source_frame(context, stack);
     function_id innermost = 0;
     size_t rank = COUNT_OF(objects);
     for (; stack && !reading.caller; stack = catalog_stack(context->catalog, stack)->parent) {
@@ -90,7 +103,8 @@ struct stack_reading stack_read(const struct analysis_context *context, stack_id
         const struct function *function = function_table_get(context->functions, id);
         if (function->kind == STEP_KERNEL) {
             read_kernel_frame(function->name, &reading);
-        } else if (!(function->roles & FUNCTION_OF_RUNTIME)) {
+        } else if (is_of_source ? function_has_own_source(function)
+                                : !(function->roles & FUNCTION_OF_RUNTIME)) {
             if (id != reading.function)
                 *(reading.function ? &reading.caller : &reading.function) = id;
         } else if (!reading.function && function->kind != STEP_MARKER) {

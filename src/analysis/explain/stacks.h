@@ -5,7 +5,7 @@
 
 struct stack_reading {
     // The innermost that is not of the C or C++ runtime, and not inlined. If there is none, the
-    // runtime's function that was called.
+    // runtime's function that was called. Under Python or the like, no library's counts either.
     function_id function;
     function_id caller;  // of that
     const char *entry;   // the function of the runtime that it had called, or NULL
