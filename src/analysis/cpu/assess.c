@@ -297,6 +297,18 @@ static const char *naming_remedy(const struct cpu_profile *profile, module_id id
            "or add --rename.";
 }
 
+// By module: whether it is an interpreter whose frames are hidden. The caller frees it.
+static bool *find_hidden_modules(const struct analysis_context *context)
+{
+    const struct catalog *catalog = context->catalog;
+    bool *is_hidden = NEW_ARRAY(bool, catalog->modules.count);
+    for (frame_id id = 1; id < catalog->frames.count && !context->options->all_frames; id++) {
+        const struct frame *frame = catalog_frame(catalog, id);
+        is_hidden[frame->module] |= frame->flags & FRAME_OF_INTERPRETER;
+    }
+    return is_hidden;
+}
+
 static void assess_names(const struct cpu_profile *profile, const uint64_t *prefixes)
 {
     const struct analysis_context *context = profile->context;
@@ -305,7 +317,9 @@ static void assess_names(const struct cpu_profile *profile, const uint64_t *pref
     uint64_t frames = 0;
     uint64_t named = 0;
     uint64_t nameable = 0;
-    // Symbols would name the interpreter's frames in an unread stack, but not the program's.
+    // Symbols would name the interpreter's frames where they are left, as it starts and in an
+    // unread stack, but not the program's.
+    SCOPED(memory) bool *is_hidden = find_hidden_modules(context);
     SCOPED(memory) bool *is_unread = NEW_ARRAY(bool, catalog->stacks.count);
     for (stack_id id = 1; id < catalog->stacks.count; id++) {
         if (!prefixes[id])
@@ -323,7 +337,7 @@ static void assess_names(const struct cpu_profile *profile, const uint64_t *pref
         for (size_t i = 0; i < list.count; i++)
             is_named &= function_table_get(context->functions, list.ids[i])->named;
         named += is_named ? prefixes[id] : 0;
-        if (is_named || is_unread[id])
+        if (is_named || is_unread[id] || is_hidden[catalog_frame(catalog, frame)->module])
             continue;
         nameable += prefixes[id];
         ranking_add(&unnamed, catalog_frame(catalog, frame)->module, (struct cost){prefixes[id]});
