@@ -19,8 +19,8 @@ struct side {
     bool *is_repeat;    // by function: an earlier one has become the same as it; may be NULL
 };
 
-#define FUNCTION_EACH(function, side)                       \
-    for (struct function *function = (side)->set.functions; \
+#define FUNCTION_EACH(function, side)                          \
+    for (struct function * (function) = (side)->set.functions; \
          (function) < (side)->set.functions + (side)->set.count; (function)++)
 
 static const char *unit_of(const struct side *side, const struct function *function)

@@ -52,6 +52,7 @@ static void fill_lines(void *state, struct table_sink *sink)
     VECTOR_EACH(row, &profile->with_libraries.rows)
         ranking_add(&lines, line_of(context, &keys, (frame_id)row->key), row->cost);
     uint32_t first_native = keys.count;
+    vector_extend(&own_costs, max_u64(first_native, 1));
     VECTOR_EACH(row, &profile->stacks.rows) {
         uint32_t line =
             line_of(context, &keys, catalog_stack(context->catalog, (stack_id)row->key)->frame);
