@@ -40,6 +40,7 @@ static frame_id carry_frame(struct id_translator *translator, struct tracker *tr
             catalog_intern_module(translator->to, catalog_string(translator->from, module->path),
                                   catalog_string(translator->from, module->identity));
     frame.name = carry_string(translator, frame.name);
+    frame.file = carry_string(translator, frame.file);
     uint32_t known = translator->to->frames.count;
     frame_id carried = catalog_intern_frame(translator->to, frame);
     if (carried >= known)
