@@ -174,7 +174,8 @@ static enum stack_ending unwind(struct stack_builder *builder, const struct stac
 static enum stack_ending copy_walk(const struct given_walk *given, struct walk_trace *trace)
 {
     for (size_t i = 0; i < min_u64(given->count, trace->capacity); i++)
-        walk_trace_add(trace, given->addresses[i], 0);
+        walk_trace_add(trace, given->addresses[i],
+                       given->stack_pointers ? given->stack_pointers[i] : 0);
     return given->count > trace->capacity ? STACK_CUT_DEPTH : given->ending;
 }
 

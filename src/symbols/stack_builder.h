@@ -21,6 +21,7 @@ struct given_walk {
     const uint64_t *addresses; // leaf first, as in struct walk_trace
     size_t count;
     enum stack_ending ending;
+    const uint64_t *stack_pointers; // may be NULL
 };
 
 struct stack_capture {

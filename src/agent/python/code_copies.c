@@ -20,8 +20,8 @@ static bool send_bytes(struct own_memory *memory, uint64_t address, uint64_t siz
         if (!record)
             return false;
         record->words[0] = address + done;
-        if (!own_memory_read(size > OWN_BLOCK_BYTES ? NULL : memory, address + done,
-                             record->words + 1, part)) {
+        if (!own_memory_read(size > OWN_BLOCK_BYTES && memory != OWN_MEMORY_TRUSTED ? NULL : memory,
+                             address + done, record->words + 1, part)) {
             ring_cancel();
             break;
         }

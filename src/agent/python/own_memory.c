@@ -104,6 +104,10 @@ static const uint8_t *find_byte(struct own_memory *memory, uint64_t address)
 
 bool own_memory_read(struct own_memory *memory, uint64_t address, void *data, size_t size)
 {
+    if (memory == OWN_MEMORY_TRUSTED) {
+        memcpy(data, memory_at(address), size);
+        return true;
+    }
     if (!memory)
         return copy((uint32_t)own_syscall(SYS_gettid), address, data, size);
     for (size_t done = 0, part; done < size; done += part) {

@@ -26,6 +26,9 @@ struct own_memory {
     uint32_t tid;
 };
 
+// In place of one of those, for a caller that knows what it reads to be there.
+#define OWN_MEMORY_TRUSTED ((struct own_memory *)_Alignof(struct own_memory))
+
 // Starts a moment: nothing that was read before it is believed.
 void own_memory_refresh(struct own_memory *memory);
 // With a `memory` of NULL, it makes a system call or two each time.
