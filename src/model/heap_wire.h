@@ -15,9 +15,10 @@ enum heap_setting {
 // A service keeps its dormant agent through an upgrade of sonde, so each side tells the other its
 // version, which changes whenever this file does.
 enum {
-    HEAP_WIRE_VERSION = 5,
+    HEAP_WIRE_VERSION = 6,
     HEAP_MAX_FRAMES = 4000,
     HEAP_MAX_STACK_NUMBER = 4095,
+    HEAP_MAX_PROCESS_STACKS = 1 << 17,
 };
 
 // A block's release is committed before the allocator is called, and its allocation is stamped
@@ -33,6 +34,11 @@ enum heap_tag {
     HEAP_EXITING,                         // the thread waits, for a last look at the memory
     HEAP_GREETING,                        // HEAP_WIRE_VERSION; first of a thread in each visit
     HEAP_BYPASSED,                        // it loads a library that binds to libc's allocator
+    HEAP_STACK_PART,                      // how many words came before it; words
+    HEAP_STACK_END, // heap_process_origin; how many native frames, enum stack_ending,
+                    // and whether any may be of generated code
+    HEAP_SHUTDOWN,  // Python is about to free everything and exit; the thread waits, and no more
+                    // comes
 };
 
 enum heap_free_flag {
@@ -51,6 +57,12 @@ enum heap_function {
     HEAP_MMAP,
     HEAP_MMAP_FILE,
     HEAP_MREMAP,
+    HEAP_PYMEM_MALLOC,
+    HEAP_PYMEM_CALLOC,
+    HEAP_PYMEM_REALLOC,
+    HEAP_PYOBJECT_MALLOC,
+    HEAP_PYOBJECT_CALLOC,
+    HEAP_PYOBJECT_REALLOC,
     HEAP_FUNCTION_COUNT,
 };
 
@@ -75,6 +87,23 @@ static inline struct heap_origin heap_origin_unpack(uint64_t value)
                                 value >> 28 & HEAP_MAX_STACK_NUMBER};
 }
 
+// Where Python runs, the process numbers its stacks, and a record has this in place of a
+// heap_origin. A number holds until HEAP_MAX_PROCESS_STACKS later ones have been given, and 0 is a
+// stack that is not known. Before its first use, a stack is spelled out in parts: the addresses of
+// its native frames, leaf first, then their stack pointers, and then a reading of Python's frames
+// (runtimes/python/reading.h).
+#define HEAP_NUMBERED_BY_PROCESS BIT(WIRE_VALUE_BITS - 1)
+
+static inline uint64_t heap_process_origin(enum heap_function function, uint32_t number)
+{
+    return HEAP_NUMBERED_BY_PROCESS | (uint64_t)number << 8 | function;
+}
+
+static inline uint32_t heap_process_number(uint64_t value)
+{
+    return (uint32_t)(value >> 8);
+}
+
 typedef _Atomic uint16_t heap_filter_count;
 enum {
     HEAP_FILTER_COUNTS = 1 << 18,
@@ -89,8 +118,9 @@ struct heap_filter {
     heap_filter_count counts[HEAP_FILTER_COUNTS];
     _Atomic uint64_t
         recent[HEAP_FILTER_RECENT]; // by index; each stands for a counted block, or is 0
-    // A mailbox is a multiple of this size, although its address is aligned only to a page.
-    char padding[WIRE_ALIGNMENT - HEAP_FILTER_RECENT * sizeof(uint64_t)];
+    // Starts with a struct python_offer, whether sampling or not. A mailbox is a multiple of this
+    // size, although its address is aligned only to a page.
+    uint64_t python_offer[WIRE_ALIGNMENT / sizeof(uint64_t) - HEAP_FILTER_RECENT];
 };
 _Static_assert(sizeof(struct heap_filter) % WIRE_ALIGNMENT == 0, "the size of a mailbox");
 

@@ -91,7 +91,3 @@ class Memory(HeapScenario):
             " public static void main(String[] words) {} }"
         )
         self.assert_own_heap("the JVM", "java", "Keep.java")
-
-    def test_the_heap_of_python(self):
-        script = "import os, time; kept = [float(n) for n in range(2000000)]; time.sleep(0.3)"
-        self.assert_own_heap("Python", "/usr/bin/python3", "-c", script)

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/auxv.h>
 
 #include "agent/readable.h"
@@ -98,6 +99,68 @@ struct code_span code_span_of(const void *address)
     return code_find((uintptr_t)address, &code)
                ? (struct code_span){code.start, code.end - code.start}
                : (struct code_span){0};
+}
+
+// glibc adds the library's base to the addresses in its dynamic section, and musl does not.
+static const void *find_table(const struct dl_phdr_info *library, ElfW(Sxword) tag)
+{
+    for (size_t i = 0; i < library->dlpi_phnum; i++) {
+        if (library->dlpi_phdr[i].p_type != PT_DYNAMIC)
+            continue;
+        const ElfW(Dyn) *entry = memory_at(library->dlpi_addr + library->dlpi_phdr[i].p_vaddr);
+        while (entry->d_tag != DT_NULL && entry->d_tag != tag)
+            entry++;
+        uint64_t address = entry->d_un.d_ptr;
+        if (entry->d_tag == tag)
+            return memory_at(address + (address < library->dlpi_addr ? library->dlpi_addr : 0));
+    }
+    return NULL;
+}
+
+struct gnu_hash_table {
+    uint32_t bucket_count;
+    uint32_t first_symbol;
+    uint32_t filter_words;
+    uint32_t filter_shift;
+    ElfW(Addr) filter[]; // the buckets follow, and then a word for each symbol
+};
+
+struct export_search {
+    uint64_t address;
+    const char *name;
+    void *found;
+};
+
+static int search_exports(struct dl_phdr_info *library, size_t size, void *argument)
+{
+    struct export_search *search = argument;
+    struct loaded_code code;
+    span_segments(library, &code);
+    if (search->address < code.start || search->address >= code.end)
+        return 0;
+    const struct gnu_hash_table *table = find_table(library, DT_GNU_HASH);
+    const ElfW(Sym) *symbols = find_table(library, DT_SYMTAB);
+    const char *names = find_table(library, DT_STRTAB);
+    if (!table || !symbols || !names || !table->bucket_count)
+        return 1;
+    uint32_t hash = 5381;
+    for (const char *letter = search->name; *letter; letter++)
+        hash = hash * 33 + (uint8_t)*letter;
+    const uint32_t *buckets = (const uint32_t *)(table->filter + table->filter_words);
+    // The low bit of a symbol's word ends its bucket.
+    for (uint32_t i = buckets[hash % table->bucket_count]; i;
+         i = buckets[table->bucket_count + i - table->first_symbol] & 1 ? 0 : i + 1) {
+        if (symbols[i].st_shndx != SHN_UNDEF && !strcmp(names + symbols[i].st_name, search->name))
+            search->found = (void *)memory_at(library->dlpi_addr + symbols[i].st_value);
+    }
+    return 1;
+}
+
+void *code_find_export(uint64_t address, const char *name)
+{
+    struct export_search search = {address, name};
+    dl_iterate_phdr(search_exports, &search);
+    return search.found;
 }
 
 static uint64_t mark_of(const void *identity, uint32_t visit)

@@ -22,6 +22,10 @@ bool code_find(uint64_t address, struct loaded_code *code);
 // Of the library that holds `address`; empty if there is none.
 struct code_span code_span_of(const void *address);
 
+// A function that the library which holds `address` exports, or NULL. Unlike dlsym(), it neither
+// allocates nor touches the program's dlerror(), and it sees libraries that were loaded as local.
+void *code_find_export(uint64_t address, const char *name);
+
 static inline bool code_span_has(struct code_span span, uint64_t address)
 {
     return address - span.start < span.size;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/heap/next.h"
+#include "agent/heap/python_process.h"
 #include "agent/heap/record_allocation.h"
 
 #define IS_WATCHED \
@@ -36,6 +37,8 @@ EXPORTED void *mmap64(void *address, size_t size, int protection, int flags, int
 
 EXPORTED int munmap(void *address, size_t size)
 {
+    if (recording_state())
+        python_process_check_shutdown();
     if (IS_WATCHED && is_page_start(address))
         recording_unmap(address, size, false);
     return NEXT(munmap)(address, size);

@@ -1,4 +1,5 @@
-file(GLOB heap_agent_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+file(GLOB heap_agent_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c
+     ${SONDE_AGENT_DIRECTORY}/python/*.c)
 sonde_preloaded_agent(heap ${heap_agent_sources} unwind/cfi.c unwind/cfi_expression.c
                       unwind/cfi_program.c unwind/cfi_step.c unwind/walker.c)
 # A call that is passed on must leave no frame behind, whatever the build type.

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "agent/heap/python_process.h"
+#include "agent/heap/python_stacks.h"
 #include "agent/ring.h"
 #include "model/core_events.h"
 
@@ -28,6 +30,12 @@ static void open_gate(void)
     spare_finder_is_taken = false;
 }
 
+static void leave_parent(void)
+{
+    open_gate();
+    python_process_leave_parent();
+}
+
 const struct link_settings link_settings = {
     .kind = HEAP_AGENT_KIND,
     .variable = HEAP_AGENT_VARIABLE,
@@ -36,7 +44,7 @@ const struct link_settings link_settings = {
     .mailbox_bytes = sizeof(struct heap_filter),
     .waits = true,
     .patience_ns = SECONDS(2),
-    .forked = open_gate,
+    .forked = leave_parent,
 };
 
 void recording_open(bool through_hooks)
@@ -115,6 +123,13 @@ write_words(enum heap_tag tag, uint64_t value, size_t count, uint64_t first, uin
     return true;
 }
 
+// A sanitizer's reports have no place for the frames of our wrappers.
+static void look_for_python(uint64_t caller_pc)
+{
+    if (!is_hooked)
+        python_process_look(caller_pc);
+}
+
 __attribute__((noinline)) static void adopt_state(uint64_t state)
 {
     static const heap_filter_count never = 0;
@@ -139,6 +154,8 @@ __attribute__((noinline)) static void adopt_state(uint64_t state)
     }
     atomic_signal_fence(memory_order_seq_cst);
     heap_thread.state = state;
+    if (heap_thread.countdown != UINT64_MAX)
+        look_for_python(0);
 }
 
 static inline bool is_recording(void)
@@ -179,6 +196,7 @@ __attribute__((noinline)) static bool announce(const struct loaded_code *code)
         return false;
     ring_await_recorder();
     code_mark_announced(code, visit());
+    look_for_python(0);
     return code_is_announced(code, visit());
 }
 
@@ -214,14 +232,14 @@ static struct stack_finder *take_spare_finder(void)
 }
 
 static inline void commit_block(struct wire_record *record, enum heap_tag tag, const void *address,
-                                size_t size, size_t frame_count, struct heap_origin origin)
+                                size_t size, size_t frame_count, uint64_t origin)
 {
     record->stamp = next_stamp(true);
     record->words[0] = (uintptr_t)address;
     record->words[1] = size;
     // The recorder has read this line, so getting it back takes a while.
     __builtin_prefetch(record->words + PREFETCH_WORDS, 1);
-    ring_commit(record, tag, 2 + frame_count, heap_origin_pack(origin));
+    ring_commit(record, tag, 2 + frame_count, origin);
 }
 
 // Ends the thread's reservation. Returns the code that must be announced before the record is begun
@@ -247,7 +265,7 @@ static const struct loaded_code *finish_by_walking(struct stack_finder *finder, 
         stack_finder_forget(finder);
     if (record) {
         memcpy(record->words + 2, walk.addresses, count * sizeof *walk.addresses);
-        commit_block(record, tag, address, size, count, walk.origin);
+        commit_block(record, tag, address, size, count, heap_origin_pack(walk.origin));
     }
     return NULL;
 }
@@ -263,8 +281,9 @@ __attribute__((noinline)) static bool finish_slowly(struct wire_record *record, 
     uint32_t number = spare ? stack_finder_recall(spare, function, caller, visit()) : 0;
     const struct loaded_code *unannounced = NULL;
     if (number)
-        commit_block(record, tag, address, size, 0,
-                     (struct heap_origin){.function = function, .number = number});
+        commit_block(
+            record, tag, address, size, 0,
+            heap_origin_pack((struct heap_origin){.function = function, .number = number}));
     else
         unannounced =
             finish_by_walking(heap_thread.finder ?: spare, tag, function, address, size, caller);
@@ -273,7 +292,44 @@ __attribute__((noinline)) static bool finish_slowly(struct wire_record *record, 
         link_control->homeless++;
     if (spare)
         spare_finder_is_taken = false;
+    if (!tries_again)
+        look_for_python(caller->pc);
     return !tries_again;
+}
+
+// For a process in which Python has run. It writes other records meanwhile, so no reservation keeps
+// signal handlers away from the finder.
+static inline uint32_t number_with_python(enum heap_function function, const struct caller *caller)
+{
+    struct stack_finder *finder = finder_of_ring() ?: take_spare_finder();
+    if (UNLIKELY(!finder))
+        return 0;
+    struct python_stack stack;
+    heap_thread.is_inside = true;
+    do
+        stack = python_stack_find(finder, function, caller, visit());
+    while (UNLIKELY(stack.unannounced) && announce(stack.unannounced));
+    heap_thread.is_inside = false;
+    if (UNLIKELY(finder != heap_thread.finder))
+        spare_finder_is_taken = false;
+    return stack.number;
+}
+
+__attribute__((noinline, flatten)) static void write_with_python(enum heap_tag tag,
+                                                                 enum heap_function function,
+                                                                 const void *address, size_t size,
+                                                                 const struct caller *caller)
+{
+    struct wire_record *record = ring_reserve(2);
+    if (LIKELY(record)) {
+        ring_cancel();
+        uint32_t number = number_with_python(function, caller);
+        if ((record = ring_reserve(2))) {
+            commit_block(record, tag, address, size, 0, heap_process_origin(function, number));
+            return;
+        }
+    }
+    note_refusal();
 }
 
 __attribute__((always_inline)) static inline void write_with_stack(enum heap_tag tag,
@@ -281,13 +337,20 @@ __attribute__((always_inline)) static inline void write_with_stack(enum heap_tag
                                                                    const void *address, size_t size,
                                                                    const struct caller *caller)
 {
-    for (struct wire_record *record; (record = ring_reserve(2));) {
+    for (struct wire_record *record;;) {
+        if (UNLIKELY(python_process.has_run)) {
+            write_with_python(tag, function, address, size, caller);
+            return;
+        }
+        if (!(record = ring_reserve(2)))
+            break;
         struct stack_finder *finder = finder_of_ring();
         uint32_t number =
             LIKELY(finder) ? stack_finder_recall(finder, function, caller, visit()) : 0;
         if (LIKELY(number)) {
-            commit_block(record, tag, address, size, 0,
-                         (struct heap_origin){.function = function, .number = number});
+            commit_block(
+                record, tag, address, size, 0,
+                heap_origin_pack((struct heap_origin){.function = function, .number = number}));
             return;
         }
         if (finish_slowly(record, tag, function, address, size, caller))
@@ -365,7 +428,14 @@ void recording_bypass(void)
 void recording_map(enum heap_function function, const void *address, size_t size,
                    const struct caller *caller)
 {
-    if (is_recording())
+    if (!is_recording())
+        return;
+    // This may be the first that is seen of Python.
+    struct loaded_code code;
+    if (code_find(caller->pc, &code) && !code_is_announced(&code, visit()))
+        announce(&code);
+    look_for_python(caller->pc);
+    if (function != HEAP_MMAP || !python_process_maps_arena(caller->pc))
         write_with_stack(HEAP_MAPPED, function, address, size, caller);
 }
 
@@ -375,8 +445,17 @@ bool recording_unmap(const void *address, size_t size, bool is_tentative)
                                          (uintptr_t)address, size);
 }
 
+void recording_end(void)
+{
+    bool is_told = is_recording() && write_words(HEAP_SHUTDOWN, 0, 0, 0, 0);
+    recording_gate = &closed_gate;
+    if (is_told)
+        ring_await_recorder();
+}
+
 __attribute__((destructor)) static void say_goodbye(void)
 {
-    if (is_recording() && write_words(HEAP_EXITING, 0, 0, 0, 0))
+    bool has_ended = !is_hooked && recording_gate == &closed_gate;
+    if (!has_ended && is_recording() && write_words(HEAP_EXITING, 0, 0, 0, 0))
         ring_await_recorder();
 }

@@ -69,6 +69,9 @@ void recording_settle(bool took_place);
 // A library is about to be loaded whose calls will not come here.
 void recording_bypass(void);
 
+// Nothing more is recorded in this process, and the blocks that it holds now count as leaked.
+void recording_end(void);
+
 // Mappings are few, and all are recorded.
 void recording_map(enum heap_function function, const void *address, size_t size,
                    const struct caller *caller);

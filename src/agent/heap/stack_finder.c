@@ -48,9 +48,15 @@ struct stack_finder {
     struct memo memo;
     struct kept_frame frames[HEAP_MAX_FRAMES]; // outermost first
     struct stack_check checks[2 * HEAP_MAX_FRAMES];
-    struct step steps[HEAP_MAX_FRAMES];
+    union {
+        struct step steps[HEAP_MAX_FRAMES];
+        uint64_t scratch[STACK_SCRATCH_WORDS]; // the general walker's stack pointers
+    };
     uint64_t addresses[MAX_OWN_FRAMES + HEAP_MAX_FRAMES];
     struct rule_cache general_rules;
+    uint64_t frame_hashes[HEAP_MAX_FRAMES]; // of the stack down to each of `frames`
+    uint64_t memo_hashes[HEAP_MAX_STACK_NUMBER + 1];
+    bool had_blocked_signals; // when `work_stack` was last used
 
     // The arguments and results of what runs on `work_stack`.
     uint64_t learned_pc;
@@ -115,6 +121,7 @@ __attribute__((noinline)) static void run_on_work_stack(struct stack_finder *fin
     } else {
         work(finder);
     }
+    finder->had_blocked_signals = mask;
     errno = saved;
 }
 
@@ -319,7 +326,8 @@ __attribute__((noinline)) static struct found_stack walk_generally(struct stack_
                                                             BIT(REGISTER_SP) | BIT(REGISTER_PC)};
     own_registers_read(finder->frame.registers.values);
     readable_start_at(&finder->stack, finder->frame.registers.values[REGISTER_SP]);
-    finder->trace = (struct walk_trace){finder->addresses, 0, COUNT_OF(finder->addresses)};
+    finder->trace =
+        (struct walk_trace){finder->addresses, 0, COUNT_OF(finder->addresses), finder->scratch};
     finder->first_guess = SIZE_MAX;
     run_on_work_stack(finder, walk_from_frame);
     enum walk_end end = finder->walk_end;
@@ -343,22 +351,34 @@ __attribute__((noinline)) static struct found_stack walk_generally(struct stack_
     return result;
 }
 
-uint32_t stack_finder_recall(struct stack_finder *finder, enum heap_function function,
-                             const struct caller *caller, uint32_t visit)
+// Libraries come and go unseen between visits. What was learned without hashes is of no use with.
+static inline void enter_era(struct stack_finder *finder, uint32_t visit, bool with_hashes)
 {
-    // Libraries come and go unseen between visits.
-    uint64_t era = scramble((uint64_t)visit << 32 ^
+    uint64_t era = scramble((uint64_t)visit << 32 ^ (uint64_t)with_hashes << 31 ^
                             atomic_load_explicit(&code_unload_count, memory_order_acquire));
     if (UNLIKELY(era != finder->era)) {
         finder->era = era;
         finder->visit = visit;
         stack_finder_forget(finder);
     }
+}
+
+uint32_t stack_finder_recall(struct stack_finder *finder, enum heap_function function,
+                             const struct caller *caller, uint32_t visit)
+{
+    enter_era(finder, visit, false);
     return memo_find(&finder->memo, function, caller);
 }
 
-struct found_stack stack_finder_walk(struct stack_finder *finder, enum heap_function function,
-                                     const struct caller *caller)
+uint64_t stack_finder_recall_hash(struct stack_finder *finder, const struct caller *caller,
+                                  uint32_t visit)
+{
+    enter_era(finder, visit, true);
+    return finder->memo_hashes[memo_find(&finder->memo, HEAP_MALLOC, caller)];
+}
+
+static struct found_stack walk(struct stack_finder *finder, enum heap_function function,
+                               const struct caller *caller, bool is_in_memo)
 {
     if (UNLIKELY(!readable_has(&finder->stack, caller->sp)))
         readable_start_at(&finder->stack, caller->sp);
@@ -366,13 +386,49 @@ struct found_stack stack_finder_walk(struct stack_finder *finder, enum heap_func
     struct found_stack result;
     if (LIKELY(walk_simply(finder, *caller, &result))) {
         const struct kept_frame *leaf = &finder->frames[finder->depth - 1];
-        result.origin.number =
-            memo_add(&finder->memo, function, caller,
-                     (struct stack_proof){finder->checks, leaf->check_count, leaf->needs_fp});
+        struct stack_proof proof = {finder->checks, leaf->check_count, leaf->needs_fp};
+        result.origin.number = is_in_memo ? 0 : memo_add(&finder->memo, function, caller, proof);
     } else {
         result = finder->is_unannounced ? (struct found_stack){.unannounced = &finder->code}
                                         : walk_generally(finder, caller);
     }
     result.origin.function = function;
     return result;
+}
+
+struct found_stack stack_finder_walk(struct stack_finder *finder, enum heap_function function,
+                                     const struct caller *caller)
+{
+    return walk(finder, function, caller, false);
+}
+
+struct hashed_stack stack_finder_walk_and_hash(struct stack_finder *finder,
+                                               const struct caller *caller, bool is_known)
+{
+    struct found_stack found = walk(finder, HEAP_MALLOC, caller, is_known);
+    if (found.unannounced)
+        return (struct hashed_stack){.unannounced = found.unannounced};
+    size_t shared = found.origin.shared;
+    size_t count = shared + found.count;
+    bool is_general = !finder->depth;
+    for (size_t i = 0; is_general && i < count; i++)
+        finder->frames[count - 1 - i] =
+            (struct kept_frame){finder->scratch[found.addresses - finder->addresses + (ptrdiff_t)i],
+                                found.addresses[i] + 1};
+    uint64_t hash = shared ? finder->frame_hashes[shared - 1] : found.origin.ending;
+    for (size_t i = shared; i < count; i++)
+        hash = finder->frame_hashes[i] = stack_hash_mix(hash, finder->frames[i].pc);
+    if (found.origin.number)
+        finder->memo_hashes[found.origin.number] = hash;
+    return (struct hashed_stack){hash, count, found.origin.ending, is_general,
+                                 is_general && finder->had_blocked_signals};
+}
+
+uint64_t *stack_finder_spell(struct stack_finder *finder, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        finder->scratch[i] = finder->frames[count - 1 - i].pc - 1;
+        finder->scratch[count + i] = finder->frames[count - 1 - i].sp;
+    }
+    return finder->scratch;
 }

@@ -60,3 +60,34 @@ uint32_t stack_finder_recall(struct stack_finder *finder, enum heap_function fun
 // do not all reach the recorder, call stack_finder_forget().
 struct found_stack stack_finder_walk(struct stack_finder *finder, enum heap_function function,
                                      const struct caller *caller);
+
+// The rest is for a process that numbers its stacks itself, and so knows each by a hash. Once it
+// has used these on a finder, it must not go back to the two above.
+struct hashed_stack {
+    uint64_t hash; // of its addresses
+    size_t count;
+    unsigned ending;
+    bool is_unusual;        // it needed the general walker
+    bool may_be_in_handler; // of a signal
+    const struct loaded_code *unannounced;
+};
+
+static inline uint64_t stack_hash_mix(uint64_t hash, uint64_t word)
+{
+    unsigned __int128 product = (unsigned __int128)(hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+// The hash that a walk has given to this stack, or 0.
+uint64_t stack_finder_recall_hash(struct stack_finder *finder, const struct caller *caller,
+                                  uint32_t visit);
+// Call it just after stack_finder_recall_hash(), and say whether that knew the stack.
+struct hashed_stack stack_finder_walk_and_hash(struct stack_finder *finder,
+                                               const struct caller *caller, bool is_known);
+
+enum {
+    STACK_SCRATCH_WORDS = 5 * HEAP_MAX_FRAMES
+};
+// Gives STACK_SCRATCH_WORDS words, which are the caller's until the next walk. They start with the
+// addresses of the `count` frames that were just walked, leaf first, and then their stack pointers.
+uint64_t *stack_finder_spell(struct stack_finder *finder, size_t count);

@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/huge_memory.h"
+#include "capture/agents/python_agents.h"
 #include "capture/heap/allocator.h"
+#include "capture/heap/process_stacks.h"
 #include "model/heap_wire.h"
 
 #define CODE_SEARCH_INTERVAL_NS MILLISECONDS(20)
@@ -27,6 +29,7 @@ struct fed_process {
     uint64_t era; // random; changes when its code does
     uint64_t next_code_search_ns;
     struct heap_filter *filter; // NULL unless sampling
+    struct process_stacks stacks;
 };
 
 struct fed_frame {
@@ -45,12 +48,37 @@ struct fed_thread {
     VECTOR(struct fed_frame) frames;
     uint64_t root_hash;
     bool is_cut;
+    // What has come so far of one of its process's stacks, and of a code object.
+    u64_vector stack_words;
+    struct buffer code_pieces;
 };
 
 static const char *const function_names[HEAP_FUNCTION_COUNT] = {
-    "malloc",         "calloc", "realloc", "aligned_alloc", "operator new",
-    "operator new[]", "mmap",   "mmap",    "mremap",
+    "malloc",
+    "calloc",
+    "realloc",
+    "aligned_alloc",
+    "operator new",
+    "operator new[]",
+    "mmap",
+    "mmap",
+    "mremap",
+    "PyMem_Malloc",
+    "PyMem_Calloc",
+    "PyMem_Realloc",
+    "PyObject_Malloc",
+    "PyObject_Calloc",
+    "PyObject_Realloc",
 };
+
+static void offer_python(struct agent_feed *feed, const struct agent_process *process,
+                         const struct task *task, uint64_t time_ns)
+{
+    struct heap_filter *mailbox = process->mailbox;
+    _Static_assert(sizeof(struct python_offer) <= sizeof mailbox->python_offer, "room for it");
+    python_agent_offer((struct python_offer *)mailbox->python_offer, hub_tracker(feed->hub), task,
+                       time_ns);
+}
 
 static struct error *join(void *context, struct agent_process *process, uint64_t time_ns)
 {
@@ -66,6 +94,7 @@ static struct error *join(void *context, struct agent_process *process, uint64_t
     struct fed_process *fed = process->state = NEW(struct fed_process);
     fed->holdings = live_blocks_open(feed->live, process->pid, hub_tracker(feed->hub));
     fed->era = hash_u64(++feed->last_era);
+    map_put(&feed->processes, (uintptr_t)fed)->pointer = fed;
     fed->filter = interval_bytes ? process->mailbox : NULL;
     if (process->parent_pid) // what is said of its parent holds for it too
         return NULL;
@@ -74,6 +103,9 @@ static struct error *join(void *context, struct agent_process *process, uint64_t
         map_pointer(tracker_processes(hub_tracker(feed->hub)), process->pid);
     if (listed)
         bypass_check(&feed->bypasses, feed->allocators, &listed->space);
+    const struct task *first = tracker_find(hub_tracker(feed->hub), process->pid);
+    if (first)
+        offer_python(feed, process, first, time_ns);
     return NULL;
 }
 
@@ -94,6 +126,8 @@ static void leave(void *context, struct agent_process *process, enum agent_end e
     }
     live_blocks_set_time(feed->live, time_ns);
     live_blocks_close(feed->live, fed->holdings, fates[end]);
+    map_remove(&feed->processes, (uintptr_t)fed);
+    vector_free(&fed->stacks.numbered);
     free(fed);
 }
 
@@ -108,6 +142,8 @@ static void thread_gone(void *context, struct agent_thread *thread, uint64_t tim
     feed->threads.items[fed->place]->place = fed->place;
     vector_free(&fed->numbered_stacks);
     vector_free(&fed->frames);
+    vector_free(&fed->stack_words);
+    vector_free(&fed->code_pieces);
     free(fed);
 }
 
@@ -122,11 +158,10 @@ __attribute__((noinline)) static struct fed_thread *add_thread(struct agent_feed
 }
 
 // Generated code is not announced, so it is looked for when an address is in nothing known.
-static frame_id frame_at(struct agent_feed *feed, struct agent_thread *thread, uint64_t address)
+static void search_for_code(struct agent_feed *feed, struct fed_process *process, struct task *task,
+                            uint64_t address)
 {
-    struct fed_process *process = thread->process->state;
     struct tracker *tracker = hub_tracker(feed->hub);
-    struct task *task = hub_task(feed->hub, thread);
     uint64_t time_ns = hub_time_ns(feed->hub);
     if (!address_space_find(&task->process->space, address) &&
         time_ns >= process->next_code_search_ns) {
@@ -134,7 +169,14 @@ static frame_id frame_at(struct agent_feed *feed, struct agent_thread *thread, u
         if (!address_space_find(&task->process->space, address))
             process->next_code_search_ns = time_ns + CODE_SEARCH_INTERVAL_NS;
     }
-    return live_code_frame(tracker_code(tracker), task, address, time_ns);
+}
+
+static frame_id frame_at(struct agent_feed *feed, struct agent_thread *thread, uint64_t address)
+{
+    struct task *task = hub_task(feed->hub, thread);
+    search_for_code(feed, thread->process->state, task, address);
+    return live_code_frame(tracker_code(hub_tracker(feed->hub)), task, address,
+                           hub_time_ns(feed->hub));
 }
 
 static frame_id function_frame(struct catalog *catalog, uint64_t function)
@@ -216,14 +258,55 @@ read_frames(struct agent_feed *feed, struct agent_thread *thread, const struct a
     return stack;
 }
 
+// `value` is from heap_process_origin(). Without a `caller`, the stack is cut.
+__attribute__((noinline)) static stack_id add_function(struct agent_feed *feed, stack_id caller,
+                                                       uint64_t value)
+{
+    struct catalog *catalog = writer_catalog(feed->live->writer);
+    return catalog_intern_stack(
+        catalog,
+        caller ?: catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT)),
+        function_frame(catalog, heap_origin_unpack(value).function % HEAP_FUNCTION_COUNT));
+}
+
+static void learn_process_stack(struct agent_feed *feed, struct agent_thread *thread,
+                                const struct agent_record *record)
+{
+    struct fed_thread *fed = thread->state;
+    struct task *task = hub_task(feed->hub, thread);
+    struct given_walk walk;
+    struct stack_capture capture = {.time_ns = record->time_ns, .given = &walk};
+    stack_id stack = 0;
+    if (process_stack_decode(&fed->stack_words, record, &walk, &capture.reading)) {
+        for (size_t i = 0; record->words[2] && i < walk.count; i++)
+            search_for_code(feed, fed->process, task, walk.addresses[i]);
+        stack = tracker_stack(hub_tracker(feed->hub), task, &capture).stack;
+    }
+    process_stacks_put(&fed->process->stacks, heap_process_number(record->value),
+                       add_function(feed, stack, record->value));
+}
+
 static inline stack_id read_stack(struct agent_feed *feed, struct agent_thread *thread,
                                   const struct agent_record *record)
 {
-    const u32_vector *stacks = &((struct fed_thread *)thread->state)->numbered_stacks;
+    const struct fed_thread *fed = thread->state;
+    if (record->value & HEAP_NUMBERED_BY_PROCESS)
+        return process_stacks_get(&fed->process->stacks, heap_process_number(record->value))
+                   ?: add_function(feed, 0, record->value);
+    const u32_vector *stacks = &fed->numbered_stacks;
     struct heap_origin origin = heap_origin_unpack(record->value);
     bool is_known = record->count == 2 && !origin.shared && origin.number < stacks->count;
     return (LIKELY(is_known) ? stacks->items[origin.number] : 0)
                ?: read_frames(feed, thread, record);
+}
+
+static bool has_runtime(const address_space *space, uint64_t start, uint64_t end)
+{
+    VECTOR_EACH(mapping, space) {
+        if (mapping->start < end && mapping->end > start && mapping->image->runtime)
+            return true;
+    }
+    return false;
 }
 
 static uint64_t end_of_pages(const uint64_t *words)
@@ -247,6 +330,10 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
                          holdings->pid);
     } else if (!fed->is_greeted) {
         return; // it was meant for an earlier recorder
+    } else if (record->tag == HEAP_STACK_PART) {
+        process_stack_add_part(&fed->stack_words, record);
+    } else if (record->tag == HEAP_STACK_END) {
+        learn_process_stack(feed, thread, record);
     } else if (record->tag == HEAP_SETTLED) {
         fed->moved_file =
             fed->allocating.moving_regions.count && fed->allocating.moving_regions.items->is_file;
@@ -256,8 +343,9 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
                      "%s loads libraries with RTLD_DEEPBIND or dlmopen, and their own calls of the "
                      "allocator are not seen. " BYPASS_ADVICE,
                      hub_task(feed->hub, thread)->comm);
-    } else if (record->tag == HEAP_EXITING) {
+    } else if (record->tag == HEAP_EXITING || record->tag == HEAP_SHUTDOWN) {
         live_blocks_measure(feed->live, holdings);
+        holdings->is_shutting_down |= record->tag == HEAP_SHUTDOWN;
     } else if (record->tag == HEAP_MAPPED && record->count >= 2) {
         struct heap_origin origin = heap_origin_unpack(record->value);
         bool is_file =
@@ -275,7 +363,14 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
         tracker_read_range(hub_tracker(feed->hub), task, words[0], words[1], record->time_ns);
         bypass_check(&feed->bypasses, feed->allocators, &task->process->space);
         fed->process->era = hash_u64(++feed->last_era);
+        // A runtime that was loaded before is still listed, wherever it was.
+        if (has_runtime(&task->process->space, words[0], words[1]))
+            tracker_reread_mappings(hub_tracker(feed->hub), task, record->time_ns);
+        offer_python(feed, thread->process, task, record->time_ns);
         hub_hurry(feed->hub);
+    } else {
+        python_agent_take(&fed->code_pieces, hub_tracker(feed->hub), hub_task(feed->hub, thread),
+                          record);
     }
 }
 
@@ -383,11 +478,18 @@ void agent_feed_checkpoint(struct agent_feed *feed, struct id_translator *transl
         VECTOR_EACH(stack, &thread->numbered_stacks)
             id_translator_move(translator, holdings->tracker, stack, &(thread_id){0});
     }
+    MAP_EACH(entry, &feed->processes) {
+        struct fed_process *process = entry->value.pointer;
+        VECTOR_EACH(known, &process->stacks.numbered)
+            id_translator_move(translator, process->holdings->tracker, &known->stack,
+                               &(thread_id){0});
+    }
 }
 
 void agent_feed_cleanup(struct agent_feed *feed)
 {
     vector_free(&feed->threads);
+    map_cleanup(&feed->processes);
     bypass_watch_cleanup(&feed->bypasses);
     huge_memory_free(feed->known_stacks, KNOWN_STACKS_BYTES);
 }

@@ -14,6 +14,7 @@ struct agent_feed {
     struct bypass_watch bypasses;
     uint64_t last_era;
     VECTOR(struct fed_thread *) threads;
+    struct map processes; // every struct fed_process, by its address
     struct known_stack *known_stacks;
 };
 

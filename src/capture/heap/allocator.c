@@ -97,8 +97,10 @@ void allocator_find(struct binary *binary, struct allocator *allocator)
     SCOPED(symbol_table) struct symbol_table functions = {0};
     symbol_table_add_section(&functions, elf, SHT_SYMTAB);
     symbol_table_add_section(&functions, elf, SHT_DYNSYM);
+    // CPython has its own copy of mimalloc, behind the allocators that the agent wraps.
+    bool is_python = has_function(&functions, "PyMem_SetAllocator");
     VECTOR_EACH(symbol, &functions.symbols) {
-        if (symbol->type == STT_FUNC)
+        if (symbol->type == STT_FUNC && !(is_python && text_starts_with(symbol->name, "mi_")))
             consider(binary, symbol->name, symbol->start, allocator);
     }
     allocator->has_own_strdup =

@@ -32,6 +32,7 @@ struct holdings {
     uint64_t last_shared_memory_bytes; // with the agent's own rings
     bool must_measure;                 // even if little has changed
     bool has_stale_gaps;
+    bool is_shutting_down; // its blocks are no longer followed, so its memory is not measured
     uint64_t next_gap_count_ns;
 };
 

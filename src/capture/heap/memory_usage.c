@@ -107,7 +107,9 @@ static bool is_near(uint64_t left, uint64_t right)
 static void measure(struct live_blocks *live, struct holdings *holdings, bool only_if_changed)
 {
     SCOPED(memory)
-    char *status = holdings->thread ? file_text("/proc/%u/status", holdings->pid) : NULL;
+    char *status = holdings->thread && !holdings->is_shutting_down
+                       ? file_text("/proc/%u/status", holdings->pid)
+                       : NULL;
     struct memory_usage_event *last = &holdings->last_usage;
     struct memory_usage_event usage = {
         .anonymous_bytes = status_bytes(status ?: "", "RssAnon"),

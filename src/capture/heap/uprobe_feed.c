@@ -2,7 +2,10 @@
 
 #include "base/file.h"
 #include "base/proc.h"
+#include "capture/agents/agent_socket.h"
 #include "capture/heap/bypass.h"
+#include "model/heap_wire.h"
+#include "runtimes/python/python.h"
 
 #define STACK_BYTES KIB(32)
 #define AT_RETURN BIT(8)
@@ -31,6 +34,22 @@ struct uprobe_feed {
     unsigned short random[3];
     bool is_stopping;
 };
+
+// Python's frames have changed by the time a hit is read, and its small objects never reach
+// malloc().
+static void note_python(struct uprobe_feed *feed, const struct task *task)
+{
+    struct runtime_list runtimes = tracker_runtimes(uprobe_set_tracker(feed->set), task, 0);
+    if (python_among(runtimes.items, runtimes.count)) {
+        SCOPED(memory) char *library = agent_library_path(HEAP_AGENT_KIND);
+        journal_note(
+            feed->live->journal,
+            "Uprobes see neither Python's frames nor its small objects, of up to 512 bytes, "
+            "so most of its heap is missing. Start the program under sonde, or with "
+            "LD_PRELOAD=%s to attach later.",
+            library);
+    }
+}
 
 static struct probed_thread *thread_of(struct uprobe_feed *feed, const struct task *task)
 {
@@ -195,6 +214,7 @@ static void on_new_file(void *context, struct binary *binary, const struct task 
                      error->message);
     bypass_check(&feed->bypasses, &(struct allocator_watch){feed->live->journal},
                  &task->process->space);
+    note_python(feed, task);
 }
 
 struct error *uprobe_feed_open(struct live_blocks *live, const struct capture_settings *settings,
