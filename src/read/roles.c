@@ -24,9 +24,10 @@ static const struct {
      LIST("libjemalloc", "libmimalloc", "libtcmalloc", "libstdc++.", "libc++."),
      LIST("operator new", "__libc_malloc", "__libc_calloc", "__libc_realloc", "__libc_memalign",
           "__posix_memalign", "__strdup", "__strndup", "__GI___strdup", "__GI___strndup", "je_",
-          "_rjem_", "mi_", "tc_", "__rust_", "__rdl_", "__rg_", "__rustc::"),
+          "_rjem_", "mi_", "tc_", "__rust_", "__rdl_", "__rg_", "__rustc::", "PyMem_", "_PyMem_"),
      "malloc,calloc,realloc,reallocarray,aligned_alloc,memalign,posix_memalign,valloc,pvalloc,"
-     "mallocx,rallocx,strdup,strndup,wcsdup,mmap,mmap64,mremap"},
+     "mallocx,rallocx,strdup,strndup,wcsdup,mmap,mmap64,mremap,PyObject_Malloc,PyObject_Calloc,"
+     "PyObject_Realloc"},
     {FUNCTION_OF_ALLOCATOR, LIST("libasan.", "liblsan.", "libtsan.", "libclang_rt."),
      LIST("__asan", "__lsan", "__sanitizer", "__interceptor_"), ""},
     {FUNCTION_OF_RUNTIME | FUNCTION_OF_ALLOCATOR, LIST("libsonde-"), NONE, ""},

@@ -31,6 +31,36 @@ static bool is_allocators_frame(const struct analysis_context *context, frame_id
     return (roles & FUNCTION_OF_ALLOCATOR) && !(roles & FUNCTION_IS_GENERIC);
 }
 
+// Whether it is a line of native code that the user may have written.
+static bool is_own_native_line(const struct analysis_context *context, struct heap_site site,
+                               frame_id frame)
+{
+    const struct catalog *catalog = context->catalog;
+    const char *path = catalog_string(
+        catalog, catalog_module(catalog, catalog_frame(catalog, frame)->module)->path);
+    const struct function *function = function_table_get(context->functions, site.function);
+    return site.line && !function->roles && !function->is_installed &&
+           !strstr(path, "/lib-dynload/");
+}
+
+// Python's objects, and what libraries allocate for Python, belong to its innermost line.
+static struct heap_site charge_to_python(const struct analysis_context *context, stack_id stack,
+                                         struct heap_site site, frame_id site_frame)
+{
+    const struct catalog *catalog = context->catalog;
+    struct heap_site called = site_at(context, catalog_stack(catalog, stack)->frame, 0);
+    const char *allocator = function_table_get(context->functions, called.function)->name;
+    if (!STARTS_WITH(allocator, "PyMem_", "PyObject_") &&
+        is_own_native_line(context, site, site_frame))
+        return site;
+    for (; stack; stack = catalog_stack(catalog, stack)->parent) {
+        frame_id frame = catalog_stack(catalog, stack)->frame;
+        if (catalog_frame(catalog, frame)->kind == FRAME_PYTHON)
+            return site_at(context, frame, 0);
+    }
+    return site;
+}
+
 // The innermost function that is not the allocator's. Where all are, or with --all-frames, the
 // caller of the innermost frame.
 static void place(struct heap_profile *profile, struct heap_cell *cell)
@@ -43,9 +73,10 @@ static void place(struct heap_profile *profile, struct heap_cell *cell)
     struct heap_site callee = {0};
     const char *callee_module = "";
     bool is_found = false;
+    frame_id frame = 0;
     for (stack_id id = cell->stack; id && !is_found;
          id = catalog_stack(context->catalog, id)->parent) {
-        frame_id frame = catalog_stack(context->catalog, id)->frame;
+        frame = catalog_stack(context->catalog, id)->frame;
         size_t count = function_table_of_frame(context->functions, frame).count;
         bool is_in_malloc = id == cell->stack && is_allocators_frame(context, frame);
         for (size_t depth = 0; depth < count && !is_found; depth++) {
@@ -62,8 +93,10 @@ static void place(struct heap_profile *profile, struct heap_cell *cell)
                 call = call_tree_get(&profile->tree, call)->parent;
         }
     }
-    if (is_found && !shows_all)
+    if (is_found && !shows_all) {
         cell->call = call;
+        site = charge_to_python(context, cell->stack, site, frame);
+    }
     site.function =
         site.function ?: function_table_marker(context->functions, FRAME_NAME_UNKNOWN, "");
     site.is_file_mapping = cell->is_file_mapping;

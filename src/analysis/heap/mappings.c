@@ -7,7 +7,7 @@
 #define NOTABLE_RUNTIME_BYTES MIB(1)
 
 // Runtimes that keep their objects in mappings, known by the start of the module or the function
-// that calls mmap().
+// that calls mmap(). Python does so only where its allocators were not wrapped.
 static const struct {
     const char *caller;
     const char *heap;
@@ -111,7 +111,7 @@ static const struct function *site_function(const struct heap_profile *profile, 
 // NULL if the function is no part of a runtime that is known.
 static const char *heap_of(const struct function *function)
 {
-    for (size_t i = 0; i < COUNT_OF(runtimes); i++) {
+    for (size_t i = 0; function->kind != STEP_PYTHON && i < COUNT_OF(runtimes); i++) {
         if (text_starts_with(function->name, runtimes[i].caller) ||
             text_starts_with(function->module, runtimes[i].caller))
             return runtimes[i].heap;

@@ -1,6 +1,6 @@
-// The C and C++ libraries allocate some blocks once and keep them for the life of the process.
-// Those are no leaks, so they are suppressed. A process that has more of a sort than its library
-// needs, such as a buffer for each file that it never closed, has them all reported.
+// The C and C++ libraries and Python allocate some blocks once and keep them for the life of the
+// process. Those are no leaks, so they are suppressed. A process that has more of a sort than its
+// library needs, such as a buffer for each file that it never closed, has them all reported.
 #include "analysis/heap/profile.h"
 #include "base/text.h"
 
@@ -10,6 +10,8 @@ static const struct {
     double most_blocks;
 } sorts[] = {
     {"[libstdc++'s reserve for exceptions]", "eh_alloc.cc", 8},
+    {"[the code of the modules that Python has imported]", NULL, INFINITY},
+    {"[Python's interpreter]", "Py_InitializeFromConfig", INFINITY},
     {"[buffers of the standard streams]", "_IO_file_doallocate", 3},
     {"[buffers of the standard C++ streams]", "ios_base::sync_with_stdio", 6},
     {"[tables of threads that run on, or whose stacks are cached]", "_dl_allocate_tls", 32},
@@ -18,6 +20,7 @@ static const struct {
 
 enum {
     EXCEPTION_RESERVE = 0,
+    IMPORTS = 1, // by the importer itself, and not by the lines of a module
     NO_SORT = COUNT_OF(sorts)
 };
 
@@ -29,8 +32,10 @@ static size_t sort_of(const struct analysis_context *context, stack_id stack)
             context->functions, catalog_stack(context->catalog, stack)->frame);
         for (size_t i = 0; i < list.count; i++) {
             const struct function *function = function_table_get(context->functions, list.ids[i]);
+            if (function->kind == STEP_PYTHON)
+                return text_starts_with(function->unit, "<frozen importlib.") ? IMPORTS : NO_SORT;
             for (size_t sort = 0; sort < COUNT_OF(sorts); sort++) {
-                if (text_ends_with(function->name, sorts[sort].function))
+                if (sorts[sort].function && text_ends_with(function->name, sorts[sort].function))
                     return sort;
             }
             if (heap_is_library_start(callee_module, function))
