@@ -74,9 +74,22 @@ void clocks_stop(void)
     ring_await_recorder();
 }
 
+// The C library's function may have been taken over by one that is not safe in a handler.
+static uint64_t now_ns(void)
+{
+    struct timespec now = {0};
+    own_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+    return timespec_ns(now);
+}
+
+void clock_note_sample(struct sampled_thread *thread)
+{
+    thread->sampled_ns = now_ns();
+}
+
 bool clock_signal_is_stale(const struct sampled_thread *thread)
 {
-    return clock_local_ns() - thread->sampled_ns <
+    return now_ns() - thread->sampled_ns <
            link_control->settings[CPU_SETTING_PERIOD_NS] / STALE_PERIOD_PARTS;
 }
 

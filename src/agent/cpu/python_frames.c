@@ -24,7 +24,7 @@ static bool write_items(const struct python_item *items, size_t count, uint32_t 
     struct wire_record *record = ring_reserve(words);
     if (!record)
         return false;
-    __builtin_memcpy(record->words, items, count * sizeof *items);
+    own_memory_copy(record->words, items, count * sizeof *items);
     record->stamp = link_stamp();
     ring_commit(record, CPU_PYTHON, words, flags);
     return true;

@@ -75,6 +75,8 @@ bool clocks_are_used(void);
 void clock_request(struct sampled_thread *thread);
 // Ends the signals to all the process's threads, for good.
 void clocks_stop(void);
+// Call it when a sample is complete.
+void clock_note_sample(struct sampled_thread *thread);
 // Whether the signal has been waiting behind the last one.
 bool clock_signal_is_stale(const struct sampled_thread *thread);
 // The guard is a handler that stands in for SIGIO's default action, out of the program's sight.

@@ -221,6 +221,9 @@ __attribute__((constructor)) static void start_sampler(void)
     // The kernel puts these random bytes on the first thread's stack, above all its frames.
     if (thread)
         enter_thread(thread, getauxval(AT_RANDOM));
+    // The recorder is still looking often, so a program's very start can be read at little cost.
+    if (thread && thread->clock_token)
+        ring_await_recorder();
     errno = saved;
 }
 

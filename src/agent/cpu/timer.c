@@ -169,7 +169,7 @@ void take_sample(struct sampled_thread *thread, const ucontext_t *context)
         if (!ring_of_thread->slot || !ring_of_thread->busy)
             write_sample(thread, context);
         if (clocks_are_used())
-            thread->sampled_ns = clock_local_ns();
+            clock_note_sample(thread);
         else
             set_timer_within(thread, CPU_SETTING_TICK_NS);
     }

@@ -2,7 +2,6 @@
 #include "agent/python/interpreter.h"
 
 #include <pthread.h>
-#include <string.h>
 
 static bool python_read(void *memory, uint64_t address, void *data, uint32_t size)
 {
@@ -28,10 +27,11 @@ static struct {
 // A type has its name after its size.
 static bool fits(const struct python_layout *layout)
 {
-    char name[sizeof "code"];
+    uint64_t name = 0, wanted = 0;
+    own_memory_copy(&wanted, "code", sizeof "code");
     uint64_t field = layout->code_type_address + layout->header_bytes + sizeof(uint64_t);
-    return own_memory_read(NULL, own_memory_word(NULL, field), name, sizeof name) &&
-           memcmp(name, "code", sizeof name) == 0;
+    return own_memory_read(NULL, own_memory_word(NULL, field), &name, sizeof "code") &&
+           name == wanted;
 }
 
 __attribute__((noinline)) static void consider(const struct python_offer *offer, uint32_t version)

@@ -1,7 +1,6 @@
 #include "agent/python/own_memory.h"
 
 #include <errno.h>
-#include <string.h>
 
 #include "agent/readable.h"
 #include "agent/syscalls.h"
@@ -28,7 +27,7 @@ static bool copy(uint32_t tid, uint64_t address, void *data, size_t size)
     if (!&is_single_threaded || !is_single_threaded ||
         !readable_jump(&range, address & -sizeof(uint64_t)) || !readable_reach(&range, last_word))
         return false;
-    memcpy(data, memory_at(address), size);
+    own_memory_copy(data, memory_at(address), size);
     return true;
 }
 
@@ -48,7 +47,8 @@ static void list_block(struct own_memory *memory, size_t number)
 
 static void keep_blocks(struct own_memory *memory, size_t count)
 {
-    memset(memory->index, 0, sizeof memory->index);
+    static const uint16_t empty[OWN_INDEX_SIZE];
+    own_memory_copy(memory->index, empty, sizeof empty);
     memory->count = count;
     for (size_t i = 0; i < count; i++)
         list_block(memory, i);
@@ -105,7 +105,7 @@ static const uint8_t *find_byte(struct own_memory *memory, uint64_t address)
 bool own_memory_read(struct own_memory *memory, uint64_t address, void *data, size_t size)
 {
     if (memory == OWN_MEMORY_TRUSTED) {
-        memcpy(data, memory_at(address), size);
+        own_memory_copy(data, memory_at(address), size);
         return true;
     }
     if (!memory)
@@ -115,10 +115,7 @@ bool own_memory_read(struct own_memory *memory, uint64_t address, void *data, si
         const uint8_t *bytes = find_byte(memory, address + done);
         if (!bytes)
             return false;
-        if (part == sizeof(uint64_t))
-            memcpy((char *)data + done, bytes, sizeof(uint64_t));
-        else
-            memcpy((char *)data + done, bytes, part);
+        own_memory_copy((char *)data + done, bytes, part);
     }
     return true;
 }

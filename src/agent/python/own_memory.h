@@ -29,6 +29,18 @@ struct own_memory {
 // In place of one of those, for a caller that knows what it reads to be there.
 #define OWN_MEMORY_TRUSTED ((struct own_memory *)_Alignof(struct own_memory))
 
+// In place of memcpy(), which a sanitizer in the program may have taken over, and then is not safe
+// in a signal handler that has interrupted the sanitizer.
+static inline void own_memory_copy(void *to, const void *from, size_t size)
+{
+    typedef uint64_t any_word __attribute__((aligned(1), may_alias));
+    size_t done = 0;
+    for (; done + sizeof(any_word) <= size; done += sizeof(any_word))
+        *(any_word *)((char *)to + done) = *(const volatile any_word *)((const char *)from + done);
+    for (; done < size; done++)
+        ((char *)to)[done] = ((const volatile char *)from)[done];
+}
+
 // Starts a moment: nothing that was read before it is believed.
 void own_memory_refresh(struct own_memory *memory);
 // With a `memory` of NULL, it makes a system call or two each time.
