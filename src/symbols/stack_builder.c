@@ -188,6 +188,7 @@ static bool finish_walk(const struct stack_builder *builder, const struct stack_
         .ending = *ending,
         .registers = &capture->registers,
         .copy = &capture->memory,
+        .walker = capture->given ? NULL : &builder->walker,
         .chain = capture->chain,
         .is_still = capture->is_still,
         .in_kernel = capture->kernel_count > 0,
