@@ -1,14 +1,15 @@
 #include "runtimes/python/history.h"
 
 #include "base/clock.h"
+#include "runtimes/python/instruction_pointers.h"
 
 // Code that has lasted this long is taken to last a little longer, which saves reading it.
 #define SETTLED_NS MILLISECONDS(100)
 #define TRUSTED_NS MILLISECONDS(20)
 enum {
     MAX_PLACES = 1 << 15,
-    PAST_AFTER_GAPS = 8, // of the mean length: by chance, that happens once in 3,000 times
-    UNKNOWN_GAP = 1000,  // in readings: that of a place that only one has had
+    PAST_AFTER_GAPS = 16, // of the mean length
+    UNKNOWN_GAP = 1000,   // in readings: that of a place that only one has had
 };
 
 static void forget_places(struct python_history *history)
@@ -20,8 +21,10 @@ static void forget_places(struct python_history *history)
 
 void python_history_destroy(struct python_history *history)
 {
-    if (history)
-        forget_places(history);
+    if (!history)
+        return;
+    forget_places(history);
+    python_call_sites_cleanup(&history->call_sites);
     free(history);
 }
 

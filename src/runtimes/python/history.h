@@ -27,9 +27,9 @@ struct python_history {
         uint32_t flags;
         uint32_t leaf;
         uint64_t time_ns;
-    } latest;                       // reading
-    uint64_t rests_until_ns;        // before which the main thread makes no reading of its own
-    uint64_t votes[REGISTER_COUNT]; // how often each has pointed into the running frame's bytecode
+    } latest;                // reading
+    uint64_t rests_until_ns; // before which the main thread makes no reading of its own
+    struct map call_sites;   // see instruction_pointers.h
 };
 
 static inline struct python_place *python_place(const struct python_history *history,

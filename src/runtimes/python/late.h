@@ -1,8 +1,8 @@
 // Python's frames for a sample whose thread ran on before anybody could read them.
 //
 // A running thread makes a call in less time than it takes to read one frame. So its frames are
-// copied several times in one system call, and a *late reading* has only the outer ones on which
-// all the copies agree (late_reading.c). That is a stack that did happen, but not at the sample.
+// copied twice in one system call, and a *late reading* has only the outer ones on which
+// the copies agree (late_reading.c). That is a stack that did happen, but not at the sample.
 //
 // The sample's own registers say which frame was running and at which instruction. The innermost
 // function and line are taken from those, and the callers from the late reading if it has that
@@ -20,7 +20,8 @@ struct python_bytecode {
 };
 
 // Appends a late reading of the thread in question, or nothing if there is none to be had.
-void python_read_late(struct python *python, struct buffer *out);
+// Returns whether its frames changed meanwhile.
+bool python_read_late(struct python *python, struct buffer *out);
 void python_late_threads_cleanup(struct map *threads);
 
 // Weaves in what fits the walk. `reading` is a late one; if it is empty, one is made now.

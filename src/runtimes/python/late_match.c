@@ -1,10 +1,11 @@
 // Chooses, from the stacks that late readings have found, the one that a sample was in: see late.h.
 //
-// The function that evaluates bytecode keeps its instruction pointer in a register that calls
-// preserve, and its frame in another or in its own part of the C stack. Which ones is up to the
-// compiler, and others may hold stale values. So the two must agree with one frame that was read.
+// The sample has the interpreter's instruction pointer, and its frame's address, somewhere in the
+// registers and the C frame of the evaluating function. The two must agree with a frame that was
+// read.
 #include "base/clock.h"
 #include "runtimes/python/history.h"
+#include "runtimes/python/instruction_pointers.h"
 
 // A reading that is later than this may find the thread at other work, or asleep.
 #define FAIR_LATENESS_NS MICROSECONDS(200)
@@ -41,7 +42,7 @@ struct matching {
     struct python_place *fresh; // the leaf of a reading of this thread since the sample, or NULL
     size_t evaluation;          // the index of the native frame that ran the innermost Python one
     bool is_alone;              // nothing inside that is native code, or the kernel
-    struct registers registers; // of that frame
+    uint64_t instruction;       // the pointer that is being tried
     struct choice best;
 };
 
@@ -114,23 +115,6 @@ static bool fits(const struct matching *matching, const struct python_place *top
            matching->walk->ending == STACK_CUT_NO_RULE;
 }
 
-// The register that points into the place's bytecode, or REGISTER_COUNT. Before 3.11, another
-// points at its start.
-static unsigned find_instruction(const struct matching *matching, const struct python_place *place)
-{
-    unsigned best = REGISTER_COUNT;
-    const uint64_t *votes = matching->history->votes;
-    for (uint64_t left = matching->registers.known & CALLEE_SAVED_REGISTERS; left;
-         left &= left - 1) {
-        unsigned number = (unsigned)__builtin_ctzll(left);
-        uint64_t offset = matching->registers.values[number] - place->bytecode.start;
-        if (offset && offset <= place->bytecode.size &&
-            (best == REGISTER_COUNT || votes[number] > votes[best]))
-            best = number;
-    }
-    return best;
-}
-
 static frame_token token_at(const struct matching *matching, const struct python_place *place,
                             int64_t offset)
 {
@@ -144,11 +128,10 @@ static frame_token token_at(const struct matching *matching, const struct python
 static struct choice judge(const struct matching *matching, struct python_place *place,
                            const struct python_place *fresh)
 {
-    unsigned number = find_instruction(matching, place);
-    if (number == REGISTER_COUNT)
+    if (!python_points_into(matching->instruction, place->bytecode))
         return (struct choice){NO_GROUNDS};
     // The pointer moves on as soon as an instruction has begun.
-    int64_t next = (int64_t)(matching->registers.values[number] - place->bytecode.start);
+    int64_t next = (int64_t)(matching->instruction - place->bytecode.start);
     int64_t offset = next - PYTHON_INSTRUCTION_BYTES;
     frame_token token = token_at(matching, place, offset);
     if (token == place->token || next == place->item.offset) {
@@ -192,55 +175,72 @@ static void try_frame_at(struct matching *matching, uint64_t address)
     }
 }
 
-static void vote(struct matching *matching)
+// The frame's address is in a register, or else anywhere in the C frame.
+static void try_frames(struct matching *matching, const struct registers *registers)
 {
-    const struct python_bytecode *bytecode = &matching->best.place->bytecode;
-    for (unsigned number = 0; number < REGISTER_COUNT; number++)
-        matching->history->votes[number] +=
-            matching->registers.values[number] - bytecode->start - 1 < bytecode->size;
+    for (uint64_t left = registers->known & CALLEE_SAVED_REGISTERS; left; left &= left - 1)
+        try_frame_at(matching, registers->values[__builtin_ctzll(left)]);
+    const uint64_t *starts = matching->walk->trace->stack_pointers + matching->evaluation;
+    uint64_t end = min_u64(starts[1], starts[0] + MAX_FRAME_WORDS * sizeof(uint64_t));
+    for (uint64_t at = starts[0], word;
+         !matching->best.grounds && at < end && stack_read(matching->walk->copy, at, &word);
+         at += sizeof word)
+        try_frame_at(matching, word);
+}
+
+// Takes the evaluation at that index for the innermost. Returns `is_alone`.
+static bool start_at(struct matching *matching, size_t index)
+{
+    const struct python_build *build = matching->python->runtime.file;
+    matching->evaluation = index;
+    matching->is_alone = !matching->walk->in_kernel;
+    for (size_t i = 0; i < index; i++)
+        matching->is_alone &= is_in_range(matching, build->code, i);
+    return matching->is_alone;
 }
 
 // Sets `best` by what the evaluation at that index was doing.
 static void match_evaluation(struct matching *matching, size_t index)
 {
     const struct runtime_walk *walk = matching->walk;
-    const struct python_build *build = matching->python->runtime.file;
     const uint64_t *starts = walk->trace->stack_pointers;
-    matching->evaluation = index;
-    matching->is_alone = !walk->in_kernel;
-    for (size_t i = 0; i < index; i++)
-        matching->is_alone &= is_in_range(matching, build->code, i);
+    start_at(matching, index);
     struct frame_state frame = {*walk->registers, .interrupted = true};
     if (index + 1 >= walk->trace->count ||
         !walker_step_exactly(walk->walker, walk->copy, &frame, index) ||
         frame.registers.values[REGISTER_SP] != starts[index])
         return;
-    matching->registers = frame.registers;
-    for (uint64_t left = frame.registers.known & CALLEE_SAVED_REGISTERS; left; left &= left - 1)
-        try_frame_at(matching, frame.registers.values[__builtin_ctzll(left)]);
-    uint64_t end = min_u64(starts[index + 1], starts[index] + MAX_FRAME_WORDS * sizeof(uint64_t));
-    for (uint64_t at = starts[index], word;
-         !matching->best.grounds && at < end && stack_read(walk->copy, at, &word);
-         at += sizeof word)
-        try_frame_at(matching, word);
+    struct python_pointers pointers;
+    python_list_pointers(&matching->history->call_sites, &matching->python->runtime, walk, index,
+                         &frame.registers, &pointers);
+    for (size_t i = 0; i < pointers.trusted_count && !matching->best.grounds; i++) {
+        matching->instruction = pointers.items[i].value;
+        try_frames(matching, &frame.registers);
+    }
     if (matching->best.grounds && python_place_is_alive(matching->python, matching->best.place,
                                                         matching->python->runtime.time_ns))
-        vote(matching);
+        python_vote_for_pointers(&pointers, matching->best.place->bytecode);
     else
         matching->best = (struct choice){NO_GROUNDS};
 }
 
-// The thread may have gone on into other evaluations, which are left off.
-static void take_fresh_reading(struct matching *matching)
+// The thread may have gone on into other evaluations, which are left off; or have left some.
+static void take_fresh_reading(struct matching *matching, size_t index)
 {
     const struct python_history *history = matching->history;
+    const struct walk_trace *trace = matching->walk->trace;
     if (history->latest.time_ns > matching->python->runtime.time_ns + FAIR_LATENESS_NS)
         return;
-    struct python_place *place = matching->fresh;
-    while (place && !(place->item.code && fits(matching, place)))
-        place = python_place(history, end_of_evaluation(matching, place)->caller);
-    if (place)
-        matching->best = (struct choice){SAME_FUNCTION, place, place->item.offset};
+    for (; index + 1 < trace->count && start_at(matching, index);
+         index = python_next_evaluation(matching->python, trace, index + 1)) {
+        struct python_place *place = matching->fresh;
+        while (place && !(place->item.code && fits(matching, place)))
+            place = python_place(history, end_of_evaluation(matching, place)->caller);
+        if (place) {
+            matching->best = (struct choice){SAME_FUNCTION, place, place->item.offset};
+            return;
+        }
+    }
 }
 
 static bool has_fresh_reading(const struct python *python)
@@ -295,8 +295,8 @@ void python_weave_late(struct python *python, struct cursor reading, struct runt
     // Before 3.11 each frame has an evaluation, so the caller's says where the time went.
     if (!matching.best.grounds && matching.is_alone && python->layout.minor < 11)
         match_evaluation(&matching, python_next_evaluation(python, walk->trace, index + 1));
-    if (!matching.best.grounds && matching.is_alone)
-        take_fresh_reading(&matching);
+    if (!matching.best.grounds)
+        take_fresh_reading(&matching, index);
     if (matching.best.grounds)
         list_choice(&matching, &python->reading);
     python_weave(python, matching.best.grounds ? &python->reading : NULL, walk);

@@ -26,7 +26,7 @@ static bool python_read(void *memory, uint64_t address, void *data, uint32_t siz
 #define MAX_SEARCH_REST_NS MILLISECONDS(100)
 enum {
     SEARCH_REST_FACTOR = 50,
-    COPIES = 3,
+    COPIES = 2,
     MAX_ATTEMPTS = 3,
     KEPT_FETCHES = 24,
     IDENTITY_STEPS = 4, // the pointers that lead from a frame to the end of its file's name
@@ -53,6 +53,7 @@ struct attempt {
     struct python *python;
     struct late_thread *thread;
     uint32_t flags;
+    bool was_moving;
     late_items agreed; // leaf first
     late_items walked;
 };
@@ -129,10 +130,14 @@ static bool read_frames(struct attempt *attempt)
     read_plan_fetch(view.plan, &python->runtime.memory, COPIES, KEPT_FETCHES);
     for (; view.copy < COPIES; view.copy++) {
         late_items *items = view.copy ? &attempt->walked : &attempt->agreed;
-        if (!walk_copy(attempt, &view, items) || view.has_missed)
+        bool is_whole = walk_copy(attempt, &view, items);
+        attempt->was_moving |= !is_whole && items->count > 1;
+        if (!is_whole || view.has_missed)
             return false;
-        keep_agreed(&attempt->agreed, items);
     }
+    size_t depth = max_u64(attempt->agreed.count, attempt->walked.count);
+    keep_agreed(&attempt->agreed, &attempt->walked);
+    attempt->was_moving |= attempt->agreed.count < depth;
     return attempt->agreed.count > 0;
 }
 
@@ -177,7 +182,7 @@ static bool read_thread(struct attempt *attempt)
     return false;
 }
 
-void python_read_late(struct python *python, struct buffer *out)
+bool python_read_late(struct python *python, struct buffer *out)
 {
     if (python->late_threads.count == MAX_LATE_THREADS)
         python_late_threads_cleanup(&python->late_threads);
@@ -198,4 +203,5 @@ void python_read_late(struct python *python, struct buffer *out)
     }
     vector_free(&attempt.agreed);
     vector_free(&attempt.walked);
+    return attempt.was_moving;
 }
