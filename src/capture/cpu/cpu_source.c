@@ -139,6 +139,8 @@ static struct error *cpu_start(struct source *source, struct writer *writer, str
     if (cpu->feed)
         source->wake_fd = clock_feed_start(cpu->feed, writer, namer, cpu->tracker, source->wake_fd);
     cpu->python = python_samples_create(&cpu->events, cpu->reader, cpu->tracker, cpu->journal);
+    if (settings->scope == SCOPE_LAUNCHED)
+        python_samples_expect(cpu->python, settings->command[0]);
     TRY(event_set_enable(&cpu->events, settings));
 
     if (settings->scope == SCOPE_LAUNCHED) {

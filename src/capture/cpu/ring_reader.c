@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "base/binary_heap.h"
 #include "base/clock.h"
@@ -17,6 +18,7 @@
 #define IDLE_BATCH_NS MILLISECONDS(100)
 // How long after an exec the rings are still looked at every HURRIED_POLL_MS.
 #define HURRY_NS MILLISECONDS(250)
+#define SHORT_TURN_NS MICROSECONDS(100)
 #define MAX_BACKLOG_BYTES MIB(48)
 #define BATCH_BYTES MIB(1)
 enum {
@@ -190,7 +192,7 @@ static bool tell_watcher(const struct sample_watcher *watcher, const struct ring
         if (header_at(ring, at).type != PERF_RECORD_SAMPLE)
             continue;
         uint64_t ids = word_at(ring, at + SAMPLE_THREAD);
-        watcher->notice(watcher->context, (uint32_t)ids, (uint32_t)(ids >> 32),
+        watcher->notice(watcher->context, (uint32_t)ids, (uint32_t)(ids >> 32), ring->cpu,
                         word_at(ring, at + SAMPLE_TIME));
     }
     *seen = head;
@@ -209,10 +211,30 @@ static void watch_samples(struct ring_reader *reader, const struct sample_watche
     // While samples come they end the round, and the longer timeout wakes nobody.
     struct timespec timeout = timespec_from_ns(span_ns);
     for (bool is_filling = false; !is_filling && clock_now_ns() < end_ns;) {
-        sigtimedwait(&signals, NULL, &timeout);
+        if (sigtimedwait(&signals, NULL, &timeout) < 0)
+            watcher->rest(watcher->context);
         for (size_t i = 0; i < reader->rings->count; i++)
             is_filling |= tell_watcher(watcher, &reader->rings->items[i], &seen[i]);
     }
+}
+
+// From Linux 6.12, a thread that asks for short turns gets a busy CPU sooner, without privilege.
+static void ask_for_short_turns(void)
+{
+    struct {
+        uint32_t size;
+        uint32_t policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns;
+        uint64_t deadline_and_period[2];
+    } attributes = {0};
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) < 0 ||
+        attributes.policy != SCHED_OTHER)
+        return;
+    attributes.runtime_ns = SHORT_TURN_NS;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 static void *read_rings(void *argument)
@@ -232,8 +254,14 @@ static void *read_rings(void *argument)
     // A program that has just started may not keep its file for long, as under a configure script.
     // So rounds come quickly at first, and for as long as programs keep starting.
     uint64_t sent_ns = 0;
+    const struct sample_watcher *last_watcher = NULL;
     for (int timeout_ms = HURRIED_POLL_MS; !reader->finishing;) {
         const struct sample_watcher *watcher = reader->watcher;
+        if (watcher && !last_watcher)
+            ask_for_short_turns();
+        if (last_watcher && !watcher)
+            last_watcher->rest(last_watcher->context);
+        last_watcher = watcher;
         if (watcher)
             watch_samples(reader, watcher, seen, MILLISECONDS((uint64_t)timeout_ms));
         else

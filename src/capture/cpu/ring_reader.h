@@ -53,7 +53,8 @@ void ring_reader_set_prompt(struct ring_reader *reader, bool is_prompt);
 
 struct sample_watcher {
     void *context;
-    void (*notice)(void *context, uint32_t pid, uint32_t tid, uint64_t time_ns);
+    void (*notice)(void *context, uint32_t pid, uint32_t tid, uint32_t cpu, uint64_t time_ns);
+    void (*rest)(void *context); // no sample has come for a while, or it has been taken off
 };
 
 // From now on, or with NULL no longer, the reader's thread tells `watcher` of each sample as soon

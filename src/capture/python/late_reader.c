@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "capture/python/visits.h"
 #include "runtimes/python/late.h"
 
 // Past this, the main thread is so far behind that readings are left out.
@@ -24,6 +25,7 @@ struct change {
 };
 
 struct late_reader {
+    struct sample_watcher watcher;
     pthread_mutex_t lock; // for these two
     VECTOR(struct change) changes;
     struct buffer readings;
@@ -32,15 +34,9 @@ struct late_reader {
     struct map processes; // by pid
     struct map read_ns;   // by tid: when it was last read
     struct buffer record;
+    struct visits visits;
     uint64_t rested_ns; // when the readings so far will have been paid for
 };
-
-struct late_reader *late_reader_create(void)
-{
-    struct late_reader *reader = NEW(struct late_reader);
-    pthread_mutex_init(&reader->lock, NULL);
-    return reader;
-}
 
 static void process_destroy(struct late_process *process)
 {
@@ -116,28 +112,33 @@ void late_reader_collect(struct late_reader *reader, struct thread_queues *queue
     pthread_mutex_unlock(&reader->lock);
 }
 
-static void read_thread(struct late_reader *reader, struct python *python,
+// Returns what python_read_late() does.
+static bool read_thread(struct late_reader *reader, struct python *python,
                         struct python_record head)
 {
     struct buffer *record = &reader->record;
     record->count = 0;
     buffer_append(record, &head, sizeof head);
-    python_read_late(python, record);
+    bool was_moving = python_read_late(python, record);
     head.size = (uint32_t)record->count;
     memcpy(record->items, &head, sizeof head);
     pthread_mutex_lock(&reader->lock);
     if (reader->readings.count < MAX_WAITING_BYTES)
         buffer_append(&reader->readings, record->items, record->count);
     pthread_mutex_unlock(&reader->lock);
+    return was_moving;
 }
 
-void late_reader_notice(void *context, uint32_t pid, uint32_t tid, uint64_t time_ns)
+static void notice(void *context, uint32_t pid, uint32_t tid, uint32_t cpu, uint64_t time_ns)
 {
     struct late_reader *reader = context;
     apply_changes(reader);
     struct late_process *process = map_pointer(&reader->processes, pid);
-    if (!process)
+    if (!process) {
+        if (reader->visits.is_visiting)
+            visits_consider(&reader->visits, tid, cpu, false);
         return;
+    }
     if (reader->read_ns.count > MAX_PYTHON_THREADS)
         map_cleanup(&reader->read_ns);
     uint64_t *read_ns = &map_put(&reader->read_ns, tid)->number;
@@ -146,9 +147,29 @@ void late_reader_notice(void *context, uint32_t pid, uint32_t tid, uint64_t time
         return;
     *read_ns = now_ns;
     process->python.runtime.memory = target_memory_of((pid_t)pid, (pid_t)tid);
-    read_thread(reader, &process->python,
-                (struct python_record){.tid = tid, .start_ns = now_ns, .end_ns = now_ns});
+    bool was_moving =
+        read_thread(reader, &process->python,
+                    (struct python_record){.tid = tid, .start_ns = now_ns, .end_ns = now_ns});
     // A longer time was spent waiting for a CPU.
     reader->rested_ns = max_u64(reader->rested_ns, now_ns) +
                         REST_FACTOR * min_u64(clock_now_ns() - now_ns, BURST_NS / 2);
+    visits_consider(&reader->visits, tid, cpu, was_moving);
+}
+
+static void rest(void *context)
+{
+    visits_end(&((struct late_reader *)context)->visits);
+}
+
+struct late_reader *late_reader_create(void)
+{
+    struct late_reader *reader = NEW(struct late_reader);
+    reader->watcher = (struct sample_watcher){reader, notice, rest};
+    pthread_mutex_init(&reader->lock, NULL);
+    return reader;
+}
+
+const struct sample_watcher *late_reader_watcher(const struct late_reader *reader)
+{
+    return &reader->watcher;
 }

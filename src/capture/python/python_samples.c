@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "capture/agents/python_agents.h"
 #include "capture/poll/stopper.h"
 #include "capture/python/late_reader.h"
 #include "capture/python/sampler.h"
@@ -40,7 +41,6 @@ struct python_samples {
     struct second_events second;
 
     struct late_reader *late;
-    struct sample_watcher watcher;
     struct thread_queues late_readings;
     bool is_waking;
     uint64_t passed_over;  // since the last sample that needed a late reading
@@ -54,7 +54,6 @@ struct python_samples *python_samples_create(struct event_set *events, struct ri
     struct python_samples *samples = NEW(struct python_samples);
     *samples =
         (struct python_samples){events, rings, tracker, journal, .late = late_reader_create()};
-    samples->watcher = (struct sample_watcher){samples->late, late_reader_notice};
     return samples;
 }
 
@@ -77,7 +76,8 @@ static void set_waking(struct python_samples *samples, bool is_waking)
     if (is_waking == samples->is_waking)
         return;
     samples->is_waking = is_waking;
-    pid_t tid = ring_reader_watch(samples->rings, is_waking ? &samples->watcher : NULL);
+    pid_t tid =
+        ring_reader_watch(samples->rings, is_waking ? late_reader_watcher(samples->late) : NULL);
     event_set_signal_samples(samples->events, is_waking ? tid : 0);
 }
 
@@ -90,6 +90,12 @@ static void load_sampler(struct python_samples *samples)
         !event_set_attach_program(samples->events, python_sampler_fd(samples->sampler)))
         python_sampler_destroy(MOVE(samples->sampler));
     samples->has_tried_sampler = true;
+}
+
+void python_samples_expect(struct python_samples *samples, const char *command)
+{
+    if (samples->events->samples_kernel && python_is_command(command))
+        load_sampler(samples);
 }
 
 static void remove_process(struct python_samples *samples, uint32_t pid)

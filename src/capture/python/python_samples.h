@@ -14,6 +14,8 @@ struct python_samples *python_samples_create(struct event_set *events, struct ri
                                              struct tracker *tracker, struct journal *journal);
 void python_samples_destroy(struct python_samples *samples);
 
+// Loads the BPF program before the command starts, if that is Python, so that it is ready in time.
+void python_samples_expect(struct python_samples *samples, const char *command);
 // Call it when the task's process may have come to have Python.
 void python_samples_notice(struct python_samples *samples, const struct task *task);
 // Call it when a thread ends, and when it execs.
