@@ -140,7 +140,7 @@ static void show_call(const struct call_site *call, const char *heading, struct 
     SCOPED(memory)
     char *place = call->line ? string_format("%s:%u", path_base(call->file), call->line) : NULL;
     SINK_ROW(sink, cell_text(heading), cell_text(place ?: call->function->module),
-             cell_text(call->function->label));
+             cell_text(call->function->label), cell_text(call->function->language));
 }
 
 void hang_show_stack(const struct hang *hang, stack_id stack, const char *heading,
@@ -164,9 +164,9 @@ void hang_show_stack(const struct hang *hang, stack_id stack, const char *headin
             continue;
         }
         SCOPED(memory) char *text = string_format("... %zu more calls", gap);
-        SINK_ROW(sink, cell_text(heading), CELL_UNKNOWN, cell_text(text));
+        SINK_ROW(sink, cell_text(heading), CELL_UNKNOWN, cell_text(text), CELL_UNKNOWN);
         i += gap;
     }
     if (!calls.count)
-        SINK_ROW(sink, cell_text(heading), CELL_UNKNOWN, cell_text("[no stack]"));
+        SINK_ROW(sink, cell_text(heading), CELL_UNKNOWN, cell_text("[no stack]"), CELL_UNKNOWN);
 }

@@ -256,7 +256,7 @@ static void add_idle(const struct hang *hang, bool *shown, struct table_sink *si
             buffer_format(&text, " and %zu more", others);
         hang_append_place(hang, &text, (stack_id)first->status.stack, 1);
         SINK_ROW(sink, cell_text("idle threads (--table threads)"), CELL_UNKNOWN,
-                 cell_text(buffer_text(&text)));
+                 cell_text(buffer_text(&text)), CELL_UNKNOWN);
     }
 }
 
@@ -310,6 +310,7 @@ static const struct table_maker groups_table = {
      (const struct column[]){{"threads", COLUMN_TEXT, COLUMN_HEADING},
                              {"place", COLUMN_TEXT},
                              {"function", COLUMN_TEXT, COLUMN_LABEL},
+                             LANGUAGE_DETAIL_COLUMN,
                              {0}},
      TABLE_LISTING | TABLE_FACTS},
     fill_groups,

@@ -296,7 +296,7 @@ void hang_show_tasks(const struct hang *hang, bool idle, struct table_sink *sink
     char *heading = string_format("%zu more %s%s with other stacks (--table tasks)", left_out,
                                   idle ? "idle " : "", left_out == 1 ? "task" : "tasks");
     if (left_out)
-        SINK_ROW(sink, cell_text(heading), CELL_UNKNOWN, cell_text("..."));
+        SINK_ROW(sink, cell_text(heading), CELL_UNKNOWN, cell_text("..."), CELL_UNKNOWN);
 }
 
 static void fill_tasks(void *state, struct table_sink *sink)
