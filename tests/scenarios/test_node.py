@@ -47,6 +47,7 @@ class Node(Scenario):
     def each_version(self, check):
         for name, node in versions_of("node").items():
             with self.subTest(name):
+                self.file.unlink(missing_ok=True)
                 check(node)
 
     def frames(self, table="sample"):
@@ -218,7 +219,7 @@ class EachVersion(Node):
     @needs_perf
     def test_an_endless_loop_names_its_function(self):
         def check(node):
-            finding = self.snapshot(node, "spin", ())
+            finding = self.snapshot(node, "spin", AS_ORDINARY)
             self.assertEqual(finding["kind"], "spinning")
             caller = line_of("node/stuck.js", "gets stuck")
             self.assertRegex(

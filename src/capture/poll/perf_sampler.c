@@ -55,6 +55,7 @@ static struct error *open_with_size(const struct perf_sampler *own, uint32_t tid
     attributes.sample_regs_user = own->layout.user_registers;
     attributes.sample_stack_user = (uint32_t)(ring->size / SAMPLES_PER_RING - SAMPLE_HEAD_BYTES);
     attributes.exclude_kernel = !own->samples_kernel;
+    attributes.exclude_callchain_kernel = !own->samples_kernel;
     attributes.sample_id_all = 1;
     // Nobody waits for a stream of samples, and waking the reader would cost the thread time.
     attributes.wakeup_events = period_ns == ONE_SAMPLE_PERIOD_NS;

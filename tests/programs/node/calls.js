@@ -71,3 +71,5 @@ function main(seconds) {
 }
 
 main(Number(process.argv[2])); // calls main
+// On a busy machine, the last samples are read some time after they were taken.
+setTimeout(() => {}, 150);
