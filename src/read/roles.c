@@ -30,8 +30,6 @@ static const struct {
      "PyObject_Realloc"},
     {FUNCTION_OF_ALLOCATOR, LIST("libasan.", "liblsan.", "libtsan.", "libclang_rt."),
      LIST("__asan", "__lsan", "__sanitizer", "__interceptor_"), ""},
-    {FUNCTION_OF_RUNTIME, LIST("libjvm.so", "libjli.so", "libjava.so", "libnio.so", "libnet.so"),
-     NONE, ""},
     {FUNCTION_OF_RUNTIME | FUNCTION_OF_ALLOCATOR, LIST("libsonde-"), NONE, ""},
 };
 
@@ -80,10 +78,6 @@ function_roles roles_of(enum step_kind kind, const char *name, const char *modul
         return is_of_gos_library(name) ? FUNCTION_OF_RUNTIME : 0;
     case STEP_JAVASCRIPT:
         return text_starts_with(unit, "node:") ? FUNCTION_OF_RUNTIME : 0;
-    case STEP_JAVA:
-        return STARTS_WITH(name, "java.", "jdk.", "sun.") || text_starts_with(module, "java.")
-                   ? FUNCTION_OF_RUNTIME
-                   : 0;
     default:
         return 0;
     }

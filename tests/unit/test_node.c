@@ -31,9 +31,11 @@ static void each_tier_gives_its_function_script_and_line(void **state)
                                       fake_bytes(heap, FAKE_ARRAY_TYPE, 16, "\x10\x10", 2));
         const struct v8_code found[] = {
             v8_sites_find_bytecode(sites, &words, 0, 0),
-            v8_sites_find_code(sites, &words, baseline + 0x18, 0),
-            v8_sites_find_code(sites, &words, fake_optimised_code(heap, 1, outer, inner) + 7, 0),
-            v8_sites_find_code(sites, &words, fake_optimised_code(heap, 2, outer, inner) + 7, 0),
+            v8_sites_find_code(sites, &words, baseline + 0x18, V8_CALLS_THERE, 0),
+            v8_sites_find_code(sites, &words, fake_optimised_code(heap, 1, outer, inner) + 7,
+                               V8_CALLS_THERE, 0),
+            v8_sites_find_code(sites, &words, fake_optimised_code(heap, 2, outer, inner) + 7,
+                               V8_CALLS_THERE, 0),
         };
         for (size_t i = 0; i < COUNT_OF(found); i++) {
             struct source_frame frame = token_table_get(&heap->tokens, found[i].token);
@@ -70,6 +72,21 @@ static void a_sample_never_gets_the_name_of_a_later_function(void **state)
     assert_string_equal(name_at(heap, reused, clock_now_ns()), "six");
 }
 
+// The collector leaves dead objects as they are, and gives out their memory some time later.
+static void what_is_read_of_dead_code_is_not_kept(void **state)
+{
+    SCOPED(fake_heap) struct fake_heap *heap = fake_heap_create(1);
+    struct fake_function other = fake_function(heap, "other", 9);
+    uint64_t start = heap->next;
+    struct fake_function reused = fake_function(heap, "old", 1);
+    assert_string_equal(name_at(heap, other, clock_now_ns()), "other");
+    uint64_t sampled_ns = clock_now_ns();
+    fake_count_collections(heap, 1);
+    assert_string_equal(name_at(heap, reused, sampled_ns), "old");
+    replace(heap, start, "new", 1);
+    assert_string_equal(name_at(heap, reused, clock_now_ns()), "new");
+}
+
 static void what_has_just_gone_keeps_its_name(void **state)
 {
     for (uint32_t collections = 0; collections <= 2; collections++) {
@@ -100,6 +117,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_tier_gives_its_function_script_and_line),
         cmocka_unit_test(a_sample_never_gets_the_name_of_a_later_function),
+        cmocka_unit_test(what_is_read_of_dead_code_is_not_kept),
         cmocka_unit_test(what_has_just_gone_keeps_its_name),
         cmocka_unit_test(a_process_that_has_ended_keeps_its_names_for_a_moment),
     };

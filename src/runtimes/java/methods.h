@@ -14,7 +14,6 @@ struct java_method {
     uint64_t code_start;       // the address of its bytecodes
     uint32_t code_size;        // 0 if it is native
     struct buffer lines;       // as the JVM has compressed them
-    uint64_t identity;         // a hash of what its name is made from
     struct presence presence;
     struct map tokens; // by bytecode index, where it is not inlined
 };
@@ -22,7 +21,7 @@ struct java_method {
 // All zeros is empty.
 struct method_table {
     struct map methods;
-    struct map classes; // by their pools of constants
+    struct map modules; // by class
     struct string_pool names;
 };
 

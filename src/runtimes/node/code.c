@@ -20,6 +20,21 @@ enum {
     BYTECODE_PREFIXES = 4, // two widths, and the same for a debugger
 };
 
+static const struct v8_object *object_at(const struct v8_code_reader *reader, v8_value value)
+{
+    return v8_memo_object(reader->memo, reader->objects, value);
+}
+
+static struct cursor array_at(const struct v8_code_reader *reader, v8_value array)
+{
+    return v8_memo_bytes(reader->memo, reader->objects, array, V8_ARRAY_HEADER);
+}
+
+static const struct v8_function *function_at(const struct v8_code_reader *reader, v8_value address)
+{
+    return v8_function_at(reader->memo, reader->scripts, reader->objects, address);
+}
+
 // A source position has a count of characters and the number of an inlining, each plus one.
 static int64_t script_position(uint64_t source_position)
 {
@@ -33,14 +48,13 @@ static uint64_t inlining_number(uint64_t source_position)
 }
 
 // The table has pairs of steps: in the code, from -1, and in the source.
-static uint64_t source_position_at(const struct v8_objects *objects, v8_value table, int64_t offset)
+static uint64_t source_position_at(const struct v8_code_reader *reader, v8_value table,
+                                   int64_t offset)
 {
-    SCOPED(buffer) struct buffer bytes = {0};
-    v8_read_bytes(objects, table, V8_ARRAY_HEADER, &bytes);
-    struct cursor in = cursor_over(bytes.items, bytes.count);
+    struct cursor in = array_at(reader, table);
     uint64_t position = 0;
     for (int64_t at = -1; cursor_left(&in);) {
-        at += (uint32_t)cursor_varint(&in) >> objects->file->layout->position_flag_bits;
+        at += (uint32_t)cursor_varint(&in) >> reader->objects->file->layout->position_flag_bits;
         uint64_t step = cursor_varint(&in);
         if (at > offset || in.overrun)
             break;
@@ -49,11 +63,12 @@ static uint64_t source_position_at(const struct v8_objects *objects, v8_value ta
     return position;
 }
 
-static int64_t position_in_bytecode(const struct v8_objects *objects, v8_value bytecode,
+static int64_t position_in_bytecode(const struct v8_code_reader *reader, v8_value bytecode,
                                     int64_t offset)
 {
-    v8_value table = v8_read_field(objects, bytecode, objects->file->layout->bytecode_positions);
-    return script_position(source_position_at(objects, table, offset));
+    v8_value table =
+        v8_field(object_at(reader, bytecode), reader->objects->file->layout->bytecode_positions);
+    return script_position(source_position_at(reader, table, offset));
 }
 
 bool v8_frame_leads_to(const struct v8_objects *objects, const struct v8_frame_words *words,
@@ -68,16 +83,16 @@ static v8_value owner_of_bytecode(const struct v8_code_reader *reader,
 {
     if (!v8_is_object(bytecode))
         return 0;
-    const union map_value *last = map_find(reader->owners, bytecode);
-    for (int i = 0; i < 3; i++) {
-        v8_value function =
-            i == 0   ? (last ? last->number : 0)
-            : i == 1 ? v8_function_of_closure(reader->objects, words->closure)
-                     : v8_read_field(reader->objects, words->feedback, FEEDBACK_FUNCTION);
-        if (v8_bytecode_of_function(reader->objects, function) == bytecode)
-            return map_put(reader->owners, bytecode)->number = function;
+    const union map_value *known = map_find(&reader->memo->owners, bytecode);
+    if (known)
+        return known->number;
+    v8_value function = v8_function_of_closure(reader->objects, words->closure);
+    if (v8_bytecode_of_function(reader->objects, function) != bytecode) {
+        function = v8_read_field(reader->objects, words->feedback, FEEDBACK_FUNCTION);
+        if (v8_bytecode_of_function(reader->objects, function) != bytecode)
+            return 0;
     }
-    return 0;
+    return map_put(&reader->memo->owners, bytecode)->number = function;
 }
 
 static struct v8_code code_of_function(enum v8_tier tier, v8_value address,
@@ -93,14 +108,13 @@ static struct v8_code read_unoptimised(const struct v8_code_reader *reader, enum
                                        const struct v8_frame_words *words, v8_value bytecode,
                                        int64_t offset)
 {
-    struct v8_objects *objects = reader->objects;
     v8_value owner = owner_of_bytecode(reader, words, bytecode);
-    const struct v8_function *function = v8_function_at(reader->functions, objects, owner);
-    if (!function || offset >= v8_integer(v8_read_field(objects, bytecode, V8_ARRAY_LENGTH)))
+    const struct v8_function *function = function_at(reader, owner);
+    if (!function || offset >= v8_integer(v8_field(object_at(reader, bytecode), V8_ARRAY_LENGTH)))
         return (struct v8_code){0};
     struct v8_code code = code_of_function(tier, owner, function);
     code.bytecode = bytecode;
-    code.token = v8_function_token(function, position_in_bytecode(objects, bytecode, offset),
+    code.token = v8_function_token(function, position_in_bytecode(reader, bytecode, offset),
                                    reader->tokens, 0);
     return code;
 }
@@ -130,19 +144,16 @@ static struct v8_code read_baseline(const struct v8_code_reader *reader,
     struct v8_objects *objects = reader->objects;
     const struct v8_layout *layout = objects->file->layout;
     v8_value bytecode = v8_field(object, layout->code_data);
-    if (v8_object_read(objects, bytecode).type == objects->file->types.interpreter_data)
-        bytecode = v8_read_field(objects, bytecode, V8_WORD);
-    SCOPED(buffer) struct buffer table = {0};
-    SCOPED(buffer) struct buffer bytes = {0};
-    v8_read_bytes(objects, v8_field(object, layout->code_positions), V8_ARRAY_HEADER, &table);
-    v8_read_bytes(objects, bytecode, layout->bytecode_header, &bytes);
-    struct cursor steps = cursor_over(table.items, table.count);
-    struct cursor in = cursor_over(bytes.items, bytes.count);
+    if (object_at(reader, bytecode)->type == objects->file->types.interpreter_data)
+        bytecode = v8_field(object_at(reader, bytecode), V8_WORD);
+    struct cursor steps = array_at(reader, v8_field(object, layout->code_positions));
+    struct cursor in = v8_memo_bytes(reader->memo, objects, bytecode, layout->bytecode_header);
+    const uint8_t *first = in.at;
 
     const int64_t unknown = -2; // before every entry of a table of positions
     int64_t offset = -1;
     for (uint64_t end = cursor_varint(&steps); end <= wanted; end += cursor_varint(&steps)) {
-        offset = (int64_t)(bytes.count - cursor_left(&in));
+        offset = in.at - first;
         size_t size = bytecode_size(&objects->file->bytecode_sizes, &in);
         if (!size || !cursor_left(&steps)) {
             offset = unknown;
@@ -155,11 +166,11 @@ static struct v8_code read_baseline(const struct v8_code_reader *reader,
     return code;
 }
 
-static v8_value unwrapped(struct v8_objects *objects, v8_value function)
+static v8_value unwrapped(const struct v8_code_reader *reader, v8_value function)
 {
-    uint32_t wrapper = objects->file->types.function_wrapper;
-    struct v8_object object = v8_object_read(objects, wrapper ? function : 0);
-    return object.type == wrapper ? v8_field(&object, WRAPPER_FUNCTION) : function;
+    uint32_t wrapper = reader->objects->file->types.function_wrapper;
+    const struct v8_object *object = object_at(reader, wrapper ? function : 0);
+    return object->type == wrapper ? v8_field(object, WRAPPER_FUNCTION) : function;
 }
 
 // 0 unless a call that may run JavaScript ends just after `offset`.
@@ -183,18 +194,19 @@ static frame_token token_of_maglev_call(const struct v8_code_reader *reader,
     v8_value data = v8_field(object, layout->code_data);
     v8_value start =
         v8_read_item(objects, data, FIRST_DEOPTIMIZATION_ENTRY + 3 * (uint64_t)entry + 1);
-    v8_read_bytes(objects, v8_read_item(objects, data, 0), V8_ARRAY_HEADER, &bytes);
+    struct cursor translations =
+        array_at(reader, v8_field(object_at(reader, data), V8_ARRAY_HEADER));
     struct v8_call_frame frames[MAX_INLINING];
-    size_t count = v8_translation_read(cursor_over(bytes.items, bytes.count), start >> 32, frames,
-                                       COUNT_OF(frames));
-    v8_value literals = v8_read_item(objects, data, layout->literals_index);
+    size_t count = v8_translation_read(translations, start >> 32, frames, COUNT_OF(frames));
+    v8_value literals =
+        v8_field(object_at(reader, data), V8_ARRAY_HEADER + V8_WORD * layout->literals_index);
     frame_token token = 0;
     for (size_t i = 0; i < count; i++) {
-        v8_value address = unwrapped(objects, v8_read_item(objects, literals, frames[i].literal));
-        const struct v8_function *function = v8_function_at(reader->functions, objects, address);
+        v8_value address = unwrapped(reader, v8_read_item(objects, literals, frames[i].literal));
+        const struct v8_function *function = function_at(reader, address);
         if (!function)
             return 0;
-        int64_t position = position_in_bytecode(objects, v8_bytecode_of_function(objects, address),
+        int64_t position = position_in_bytecode(reader, v8_bytecode_of_function(objects, address),
                                                 frames[i].bytecode_offset);
         token = v8_function_token(function, position, reader->tokens, token);
     }
@@ -207,13 +219,13 @@ static struct v8_code read_optimised(const struct v8_code_reader *reader,
 {
     struct v8_objects *objects = reader->objects;
     const struct v8_layout *layout = objects->file->layout;
-    struct v8_object data = v8_object_read(objects, v8_field(object, layout->code_data));
-    if (v8_integer(v8_field(&data, V8_ARRAY_LENGTH)) <= (int32_t)layout->function_index + 1)
+    const struct v8_object *data = object_at(reader, v8_field(object, layout->code_data));
+    if (v8_integer(v8_field(data, V8_ARRAY_LENGTH)) <= (int32_t)layout->function_index + 1)
         return (struct v8_code){0};
-    v8_value literals = v8_field(&data, V8_ARRAY_HEADER + V8_WORD * layout->literals_index);
+    v8_value literals = v8_field(data, V8_ARRAY_HEADER + V8_WORD * layout->literals_index);
     size_t function_field = V8_ARRAY_HEADER + V8_WORD * layout->function_index;
-    v8_value outermost = unwrapped(objects, v8_field(&data, function_field));
-    const struct v8_function *function = v8_function_at(reader->functions, objects, outermost);
+    v8_value outermost = unwrapped(reader, v8_field(data, function_field));
+    const struct v8_function *function = function_at(reader, outermost);
     if (!function)
         return (struct v8_code){0};
 
@@ -223,13 +235,9 @@ static struct v8_code read_optimised(const struct v8_code_reader *reader,
     } inlined[MAX_INLINING];
     size_t depth = 0;
     uint64_t position =
-        source_position_at(objects, v8_field(object, layout->code_positions), (int64_t)offset);
-    SCOPED(buffer) struct buffer inlinings = {0};
-    if (inlining_number(position))
-        v8_read_bytes(objects, v8_field(&data, function_field + V8_WORD), V8_ARRAY_HEADER,
-                      &inlinings);
+        source_position_at(reader, v8_field(object, layout->code_positions), (int64_t)offset);
     for (; inlining_number(position); depth++) {
-        struct cursor in = cursor_over(inlinings.items, inlinings.count);
+        struct cursor in = array_at(reader, v8_field(data, function_field + V8_WORD));
         cursor_bytes(&in, INLINING_BYTES * (inlining_number(position) - 1));
         uint64_t call = cursor_u64(&in);
         uint32_t literal = cursor_u32(&in); // none if the function was inlined into itself
@@ -239,8 +247,7 @@ static struct v8_code read_optimised(const struct v8_code_reader *reader,
         inlined[depth].function =
             literal == UINT32_MAX
                 ? function
-                : v8_function_at(reader->functions, objects,
-                                 unwrapped(objects, v8_read_item(objects, literals, literal)));
+                : function_at(reader, unwrapped(reader, v8_read_item(objects, literals, literal)));
         if (!inlined[depth].function)
             return (struct v8_code){0};
         position = call;
@@ -253,51 +260,58 @@ static struct v8_code read_optimised(const struct v8_code_reader *reader,
     return code;
 }
 
-// Machine code follows a header that points to a Code object, which points back to it. Returns
-// where the nearest such code starts, or 0.
-static uint64_t find_code_object(struct v8_objects *objects, uint64_t address,
-                                 struct v8_object *code)
+// Machine code follows a header that points to a Code object, which points back to it.
+static struct v8_code_extent find_nearest_code(struct v8_objects *objects, uint64_t address)
 {
-    size_t header = objects->file->layout->stream_header;
+    const struct v8_layout *layout = objects->file->layout;
     uint64_t page = address & -V8_PAGE_BYTES;
     size_t candidates = 0;
     for (uint64_t end = address & -(uint64_t)CODE_ALIGNMENT; end > page;) {
         uint64_t words[SEARCH_BYTES / V8_WORD];
         uint64_t low = (end - 1) & -(uint64_t)SEARCH_BYTES;
         if (!target_read(objects->memory, low, words, end - low))
-            return 0;
+            break;
         for (; end > low; end -= CODE_ALIGNMENT) {
-            const uint64_t *stream = words + (end - header - low) / V8_WORD;
+            const uint64_t *stream = words + (end - layout->stream_header - low) / V8_WORD;
             if (!v8_is_object(stream[0]) || !v8_is_object(stream[1]))
                 continue;
-            *code = v8_object_read(objects, stream[1]);
-            if (code->type == objects->file->types.code && v8_field(code, CODE_START) == end)
-                return end;
-            if (code->type != V8_NO_TYPE && ++candidates == MAX_CODE_CANDIDATES)
-                return 0;
+            struct v8_object code = v8_object_read(objects, stream[1]);
+            if (code.type == objects->file->types.code && v8_field(&code, CODE_START) == end)
+                return (struct v8_code_extent){
+                    end, end + (uint32_t)v8_field(&code, layout->code_size), stream[1]};
+            if (code.type != V8_NO_TYPE && ++candidates == MAX_CODE_CANDIDATES)
+                return (struct v8_code_extent){0};
         }
     }
-    return 0;
+    return (struct v8_code_extent){0};
 }
 
 struct v8_code v8_code_at(const struct v8_code_reader *reader, const struct v8_frame_words *words,
-                          uint64_t address)
+                          uint64_t address, bool is_interrupted)
 {
     struct v8_objects *objects = reader->objects;
     const struct v8_layout *layout = objects->file->layout;
-    struct v8_object object;
-    uint64_t start = find_code_object(objects, address, &object);
-    if (!start || address - start >= (uint32_t)v8_field(&object, layout->code_size))
+    struct v8_code_extent extent = v8_memo_find_extent(reader->memo, address);
+    if (!extent.code) {
+        extent = find_nearest_code(objects, address);
+        if (address >= extent.end)
+            return (struct v8_code){0};
+        v8_memo_add_extent(reader->memo, extent);
+    }
+    const struct v8_object *object = object_at(reader, extent.code);
+    if (object->type != objects->file->types.code)
         return (struct v8_code){0};
-    uint64_t kind = v8_field(&object, layout->code_flags) & CODE_KIND_MASK;
+    uint64_t offset = address - extent.start;
+    uint64_t kind = v8_field(object, layout->code_flags) & CODE_KIND_MASK;
     uint32_t baseline = objects->file->types.baseline_kind;
     if (kind == baseline)
-        return read_baseline(reader, words, &object, address - start);
+        return read_baseline(reader, words, object, offset);
     if (kind != baseline + 1 && kind != baseline + 2)
         return (struct v8_code){V8_STUB};
-    struct v8_code code = read_optimised(reader, &object, address - start);
-    if (code.tier && kind == baseline + 1 && layout->has_maglev_calls)
-        code.token = token_of_maglev_call(reader, &object, address - start) ?: code.token;
-    code.lacks_frame = v8_optimised_code_lacks_frame(objects->memory, start, address);
+    struct v8_code code = read_optimised(reader, object, offset);
+    if (is_interrupted)
+        code.lacks_frame = v8_optimised_code_lacks_frame(objects->memory, extent.start, address);
+    else if (code.tier && kind == baseline + 1 && layout->has_maglev_calls)
+        code.token = token_of_maglev_call(reader, object, offset) ?: code.token;
     return code;
 }

@@ -34,18 +34,17 @@ struct v8_code {
 
 struct v8_code_reader {
     struct v8_objects *objects;
-    struct v8_functions *functions;
+    struct v8_memo *memo;
+    struct v8_scripts *scripts;
     struct token_table *tokens;
-    // Neither bytecode nor baseline code leads to its function, so a frame's words must, or else
-    // this, which has the function that each bytecode was last found to have.
-    struct map *owners;
 };
 
+// Neither bytecode nor baseline code leads to its function, so a frame's words must.
 // `offset` is from the start of the bytecodes, or negative in the prologue.
 struct v8_code v8_code_of_bytecode(const struct v8_code_reader *reader,
                                    const struct v8_frame_words *words, int64_t offset);
 struct v8_code v8_code_at(const struct v8_code_reader *reader, const struct v8_frame_words *words,
-                          uint64_t address);
+                          uint64_t address, bool is_interrupted);
 // Whether a frame's closure, or its feedback, is now that function's.
 bool v8_frame_leads_to(const struct v8_objects *objects, const struct v8_frame_words *words,
                        v8_value function);

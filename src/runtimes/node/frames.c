@@ -204,8 +204,9 @@ static bool is_return_to_frame(const struct step *step, uint64_t pc)
         return returns_to_interpreter(step, region, pc) && closure_has_bytecode(step);
     if (region.kind != V8_CODE_PAGE || pc == step->frame->registers.values[REGISTER_PC])
         return false;
-    struct v8_code code = v8_sites_find_code(&frames->sites, &step->words, pc - 1, step->time_ns);
-    return !code.lacks_frame && code.function &&
+    struct v8_code code =
+        v8_sites_find_code(&frames->sites, &step->words, pc - 1, V8_MAY_CALL_THERE, step->time_ns);
+    return code.function &&
            v8_function_of_closure(&frames->objects, step->words.closure) == code.function;
 }
 
@@ -283,12 +284,13 @@ static struct v8_code find_generated_code(const struct step *step)
     struct v8_sites *sites = &step->frames->sites;
     const struct registers *registers = &step->frame->registers;
     uint64_t address = frame_state_address(step->frame);
-    struct v8_code code = v8_sites_find_code(sites, &step->words, address, step->time_ns);
+    enum v8_address_use use = step->frame->interrupted ? V8_RUNS_THERE : V8_CALLS_THERE;
+    struct v8_code code = v8_sites_find_code(sites, &step->words, address, use, step->time_ns);
     if (code.tier || !register_is_known(registers, v8_machine.closure_register))
         return code;
     // Until a function has built its frame, its closure is in a register.
     struct v8_frame_words words = {registers->values[v8_machine.closure_register]};
-    return v8_sites_find_code(sites, &words, address, step->time_ns);
+    return v8_sites_find_code(sites, &words, address, use, step->time_ns);
 }
 
 // Baseline code calls a builtin to build its frame.
@@ -310,8 +312,8 @@ static enum step_result step_from_generated_code(const struct step *step, struct
         return frame->interrupted ? step_from_interrupted_builtin(step, region)
                                   : step_from_calling_builtin(step, region);
     frame->token = code.token;
-    bool lacks_frame = code.in_baseline_prologue ? !has_started_frame(step, &code)
-                                                 : code.lacks_frame && frame->interrupted;
+    bool lacks_frame =
+        code.in_baseline_prologue ? !has_started_frame(step, &code) : code.lacks_frame;
     if (!lacks_frame)
         return leave_frame(step);
     if (return_as_usual(step) || (is_of_function(step) && find_return_to_frame(step)))

@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 enum {
-    MAX_KEPT = 1 << 16,
+    MAX_KEPT_SCRIPTS = 1 << 16,
     MAX_KEPT_LINES = 16 << 20,
 
     FUNCTION_DATA = 8,
@@ -25,36 +25,21 @@ enum {
     SCOPE_HAS_INFERRED_NAME = 1 << 14,
 };
 
-static void forget_scripts(struct v8_functions *functions)
+void v8_scripts_cleanup(struct v8_scripts *scripts)
 {
-    MAP_EACH(entry, &functions->scripts) {
+    MAP_EACH(entry, &scripts->by_id) {
         struct v8_script *script = entry->value.pointer;
         vector_free(&script->line_starts);
         free(script->name);
         free(script);
     }
-    map_cleanup(&functions->scripts);
-    functions->line_count = 0;
+    map_cleanup(&scripts->by_id);
+    scripts->line_count = 0;
 }
 
-void v8_functions_forget_addresses(struct v8_functions *functions)
+bool v8_scripts_are_many(const struct v8_scripts *scripts)
 {
-    MAP_EACH(entry, &functions->by_address)
-        free(entry->value.pointer);
-    map_cleanup(&functions->by_address);
-}
-
-void v8_functions_cleanup(struct v8_functions *functions)
-{
-    v8_functions_forget_addresses(functions);
-    forget_scripts(functions);
-}
-
-void v8_functions_trim(struct v8_functions *functions)
-{
-    if (functions->by_address.count > MAX_KEPT || functions->scripts.count > MAX_KEPT ||
-        functions->line_count > MAX_KEPT_LINES)
-        v8_functions_cleanup(functions);
+    return scripts->by_id.count > MAX_KEPT_SCRIPTS || scripts->line_count > MAX_KEPT_LINES;
 }
 
 struct line_finder {
@@ -111,21 +96,10 @@ static char *path_of(const char *name)
     return buffer_text(&path);
 }
 
-// False if it holds a string that cannot be read.
-static bool append_if_string(struct v8_objects *objects, v8_value holder, uint64_t offset,
-                             struct buffer *text)
+static const struct v8_script *script_at(struct v8_memo *memo, struct v8_scripts *scripts,
+                                         struct v8_objects *objects, v8_value address)
 {
-    v8_value value = v8_read_field(objects, holder, offset);
-    struct v8_object object = v8_object_read(objects, value);
-    if (v8_is_string(&object))
-        return v8_append_text(objects, holder, offset, text);
-    return object.type != V8_NO_TYPE || v8_is_integer(value);
-}
-
-static const struct v8_script *script_at(struct v8_functions *functions, struct v8_objects *objects,
-                                         v8_value address)
-{
-    struct v8_object object = v8_object_read(objects, address);
+    struct v8_object object = *v8_memo_object(memo, objects, address);
     // Under a debugger or with coverage, Node 20's functions lead to their script through this.
     if (object.type == objects->file->types.debug_info) {
         address = v8_field(&object, DEBUG_INFO_SCRIPT);
@@ -134,13 +108,13 @@ static const struct v8_script *script_at(struct v8_functions *functions, struct 
     if (object.type != objects->file->types.script)
         return NULL;
     int32_t id = v8_integer(v8_field(&object, SCRIPT_ID));
-    struct v8_script *script = map_pointer(&functions->scripts, (uint32_t)id);
+    struct v8_script *script = map_pointer(&scripts->by_id, (uint32_t)id);
     if (script)
         return script;
 
     SCOPED(buffer) struct buffer name = {0};
-    if (!append_if_string(objects, address, SCRIPT_NAME, &name) ||
-        (!name.count && !append_if_string(objects, address, SCRIPT_SOURCE_URL, &name)))
+    if (!v8_append_text(objects, address, SCRIPT_NAME, &name) ||
+        (!name.count && !v8_append_text(objects, address, SCRIPT_SOURCE_URL, &name)))
         return NULL;
     u64_vector line_starts = {0};
     if (!read_lines(objects, address, &line_starts))
@@ -152,20 +126,20 @@ static const struct v8_script *script_at(struct v8_functions *functions, struct 
         vector_free(&line_starts);
         return NULL;
     }
-    if (id > functions->newest_script) {
-        functions->newest_script = id;
-        functions->newest_known_ns = clock_now_ns();
+    if (id > scripts->newest_id) {
+        scripts->newest_id = id;
+        scripts->newest_known_ns = clock_now_ns();
     }
     bool is_nodes_own = text_starts_with(buffer_text(&name), "node:"); // and so is never replaced
-    script = map_put(&functions->scripts, (uint32_t)id)->pointer = NEW(struct v8_script);
+    script = map_put(&scripts->by_id, (uint32_t)id)->pointer = NEW(struct v8_script);
     *script = (struct v8_script){
         .id = id,
-        .known_ns = is_nodes_own ? 0 : functions->newest_known_ns,
+        .known_ns = is_nodes_own ? 0 : scripts->newest_known_ns,
         .name = path_of(name.count ? buffer_text(&name) : "<anonymous>"),
         .first_line = v8_integer(v8_field(&object, SCRIPT_FIRST_LINE)),
         .line_starts = line_starts,
     };
-    functions->line_count += line_starts.count;
+    scripts->line_count += line_starts.count;
     return script;
 }
 
@@ -199,25 +173,27 @@ static bool read_scope(struct v8_objects *objects, v8_value scope, struct buffer
     at += V8_WORD * (locals + (v8_is_string(&names) ? locals : locals > 0));
     at += flags & SCOPE_HAS_CLASS_VARIABLE ? V8_WORD : 0;
     if (flags & SCOPE_HAS_NAME) {
-        if (!is_module && !append_if_string(objects, scope, at, name))
+        if (!is_module && !v8_append_text(objects, scope, at, name))
             return false;
         at += 2 * (uint64_t)V8_WORD;
     }
     if (flags & SCOPE_HAS_INFERRED_NAME) {
-        if (!is_module && !name->count && !append_if_string(objects, scope, at, name))
+        if (!is_module && !name->count && !v8_append_text(objects, scope, at, name))
             return false;
         at += V8_WORD;
     }
-    v8_value position = v8_read_field(objects, scope, starts_with_position ? SCOPE_REST : at);
+    at = starts_with_position ? SCOPE_REST : at;
+    v8_value position =
+        at < sizeof object.bytes ? v8_field(&object, at) : v8_read_field(objects, scope, at);
     *start = v8_integer(position);
     return v8_is_integer(position);
 }
 
-const struct v8_function *v8_function_at(struct v8_functions *functions, struct v8_objects *objects,
-                                         v8_value address)
+const struct v8_function *v8_function_at(struct v8_memo *memo, struct v8_scripts *scripts,
+                                         struct v8_objects *objects, v8_value address)
 {
     struct v8_function *function =
-        v8_is_object(address) ? map_pointer(&functions->by_address, address) : NULL;
+        v8_is_object(address) ? map_pointer(&memo->functions, address) : NULL;
     if (function)
         return function;
     const struct v8_layout *layout = objects->file->layout;
@@ -225,7 +201,7 @@ const struct v8_function *v8_function_at(struct v8_functions *functions, struct 
     if (object.type != objects->file->types.function)
         return NULL;
     const struct v8_script *script =
-        script_at(functions, objects, v8_field(&object, layout->function_script));
+        script_at(memo, scripts, objects, v8_field(&object, layout->function_script));
     SCOPED(buffer) struct buffer name = {0};
     int64_t start;
     if (!script || !read_scope(objects, v8_field(&object, layout->function_scope), &name, &start))
@@ -237,7 +213,7 @@ const struct v8_function *v8_function_at(struct v8_functions *functions, struct 
     // Node wraps a module in a function that starts before its source does.
     function->first_line = line_at(script, start < 0 ? 0 : start);
     memcpy(function->name, name.items, name.count);
-    return map_put(&functions->by_address, address)->pointer = function;
+    return map_put(&memo->functions, address)->pointer = function;
 }
 
 frame_token v8_function_token(const struct v8_function *function, int64_t position,

@@ -2,10 +2,10 @@
 // SharedFunctionInfo; a *closure* is one of its instances, a JSFunction. V8 keeps positions as
 // counts of characters, so each script's source is read once to find its lines.
 //
-// Limits: it starts afresh after 65,536 scripts or functions, or 16 million lines.
+// Limits: 65,536 scripts, or 16 million lines, are kept at once.
 #pragma once
 
-#include "runtimes/node/objects.h"
+#include "runtimes/node/memo.h"
 #include "runtimes/tokens.h"
 
 struct v8_script {
@@ -23,23 +23,20 @@ struct v8_function {
 };
 
 // All zeros is empty.
-struct v8_functions {
-    struct map by_address;
-    struct map scripts; // by id
+struct v8_scripts {
+    struct map by_id;
     size_t line_count;
-    int32_t newest_script; // ids only go up
+    int32_t newest_id; // ids only go up
     uint64_t newest_known_ns;
 };
 
-void v8_functions_cleanup(struct v8_functions *functions);
-// Call it when functions may have moved. It ends the life of every struct v8_function.
-void v8_functions_forget_addresses(struct v8_functions *functions);
-// The same, and of every script, if there are too many.
-void v8_functions_trim(struct v8_functions *functions);
+// Memos that have its functions must go too.
+void v8_scripts_cleanup(struct v8_scripts *scripts);
+bool v8_scripts_are_many(const struct v8_scripts *scripts);
 
-// NULL if there is no function of a script at that address.
-const struct v8_function *v8_function_at(struct v8_functions *functions, struct v8_objects *objects,
-                                         v8_value address);
+// NULL if there is no function of a script at that address. It is kept in the memo.
+const struct v8_function *v8_function_at(struct v8_memo *memo, struct v8_scripts *scripts,
+                                         struct v8_objects *objects, v8_value address);
 // `position` is in the script, or negative if it is not known.
 frame_token v8_function_token(const struct v8_function *function, int64_t position,
                               struct token_table *tokens, frame_token inlined_in);

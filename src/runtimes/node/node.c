@@ -16,6 +16,8 @@ struct node {
         NODE_READING,
         NODE_OFF
     } state;
+    uint64_t next_try_ns; // to start
+    uint64_t rest_ns;
     struct v8_frames frames;
     struct node_idle_threads idle_threads;
     u64_vector heaps;
@@ -40,6 +42,22 @@ static void cleanup(struct runtime *runtime)
     vector_free(&node->heaps);
 }
 
+// V8 maps its builtins again, and each such mapping gets a reader. The one whose bias leads to the
+// file's data, once the loader has mapped that, serves for all.
+static void try_to_start(struct node *node)
+{
+    struct runtime *runtime = &node->runtime;
+    const struct v8_file *file = runtime->file;
+    if (target_number(&runtime->memory, runtime->bias + file->major_address, sizeof file->major) ==
+        file->major) {
+        v8_frames_init(&node->frames, file, runtime->bias, &runtime->memory, runtime->tokens);
+        node->state = NODE_READING;
+    } else if (runtime->time_ns) {
+        node->rest_ns = min_u64(2 * node->rest_ns + MILLISECONDS(1), SECONDS(1));
+        node->next_try_ns = runtime->time_ns + node->rest_ns;
+    }
+}
+
 // NULL if there is nothing to read, or not yet.
 static struct v8_frames *frames_of(struct runtime *runtime)
 {
@@ -52,14 +70,9 @@ static struct v8_frames *frames_of(struct runtime *runtime)
                      runtime->binary->path, file->major, file->minor);
         node->state = NODE_OFF;
     }
-    // V8 maps its builtins again, and each such mapping gets a reader. The one whose bias leads to
-    // the file's data serves for all.
     if (node->state == NODE_NOT_STARTED &&
-        target_number(&runtime->memory, runtime->bias + file->major_address, sizeof file->major) ==
-            file->major) {
-        v8_frames_init(&node->frames, file, runtime->bias, &runtime->memory, runtime->tokens);
-        node->state = NODE_READING;
-    }
+        (!runtime->time_ns || runtime->time_ns >= node->next_try_ns))
+        try_to_start(node);
     return node->state == NODE_READING ? &node->frames : NULL;
 }
 

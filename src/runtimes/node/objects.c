@@ -79,13 +79,22 @@ v8_value v8_read_item(const struct v8_objects *objects, v8_value array, uint64_t
 void v8_read_bytes(const struct v8_objects *objects, v8_value array, size_t header,
                    struct buffer *bytes)
 {
-    uint64_t length = length_of(objects, array);
+    // Most are short.
+    uint8_t first[512] = {0};
+    size_t got = v8_is_object(array)
+                     ? objects->memory->read(objects->memory, array - 1, first, sizeof first)
+                     : 0;
+    v8_value length;
+    memcpy(&length, first + V8_ARRAY_LENGTH, sizeof length);
     bytes->count = 0;
-    if (!length || length > MAX_ARRAY_BYTES)
+    if (!v8_is_integer(length) || !(length >>= 32) || length > MAX_ARRAY_BYTES)
         return;
     vector_reserve(bytes, length);
-    if (target_read(objects->memory, array - 1 + header, bytes->items, length))
-        bytes->count = length;
+    if (header + length <= got)
+        memcpy(bytes->items, first + header, length);
+    else if (!target_read(objects->memory, array - 1 + header, bytes->items, length))
+        return;
+    bytes->count = length;
 }
 
 // The characters of a string from `from` up to `to`.
@@ -178,21 +187,36 @@ static void append_units(void *text, const uint16_t *units, size_t count)
     }
 }
 
+// Most names are short, plain and in one piece, and so come whole with their object.
+static bool append_short_text(const struct v8_object *object, struct buffer *text)
+{
+    uint64_t length = v8_field(object, STRING_LENGTH) >> 32;
+    if ((object->type & (STRING_FORM_MASK | STRING_IS_LATIN1)) !=
+            (STRING_SEQUENTIAL | STRING_IS_LATIN1) ||
+        length > sizeof object->bytes - STRING_FIRST)
+        return false;
+    for (size_t i = 0; i < length; i++)
+        append_units(text, &(uint16_t){object->bytes[STRING_FIRST + i]}, 1);
+    return true;
+}
+
 bool v8_append_text(struct v8_objects *objects, v8_value holder, uint64_t offset,
                     struct buffer *text)
 {
     size_t start = text->count;
     for (int tries = 0; tries < 2; tries++) {
-        v8_value string = v8_read_field(objects, holder, offset);
+        v8_value value = v8_read_field(objects, holder, offset);
+        struct v8_object object = v8_object_read(objects, value);
+        if (v8_is_integer(value) || (!v8_is_string(&object) && object.type != V8_NO_TYPE))
+            return true;
         bool is_read =
-            v8_string_visit(objects, string, MAX_TEXT_UNITS,
-                            (struct v8_text_visitor){text, append_units}) == V8_STRING_READ;
-        bool has_moved = v8_read_field(objects, holder, offset) != string;
-        if (is_read && !has_moved)
+            v8_is_string(&object) &&
+            (append_short_text(&object, text) ||
+             v8_string_visit(objects, value, MAX_TEXT_UNITS,
+                             (struct v8_text_visitor){text, append_units}) == V8_STRING_READ);
+        if (is_read && v8_read_field(objects, holder, offset) == value)
             return true;
         text->count = start;
-        if (!has_moved)
-            break;
     }
     return false;
 }

@@ -83,7 +83,7 @@ enum v8_string_result {
 // Gives the string's first `limit` characters, in order.
 enum v8_string_result v8_string_visit(struct v8_objects *objects, v8_value string, uint32_t limit,
                                       struct v8_text_visitor visitor);
-// Appends the string in a field as UTF-8, cut at 1,024 characters. False if it holds none, or if
-// the collector moved it meanwhile.
+// If a field holds a string, appends it as UTF-8, cut at 1,024 characters. False if it cannot be
+// read, as when the collector is moving it.
 bool v8_append_text(struct v8_objects *objects, v8_value holder, uint64_t offset,
                     struct buffer *text);

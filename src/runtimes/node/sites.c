@@ -17,7 +17,8 @@ struct watched_heap {
     uint64_t since_ns; // it was in that phase from then...
     uint64_t until_ns; // ...to then, when it was last looked at
     bool has_changed;  // since the first look
-    struct v8_functions functions;
+    struct v8_scripts scripts;
+    struct v8_memo memo; // of this phase
 };
 
 // The code was at its site for at least this time.
@@ -25,7 +26,7 @@ struct tenure {
     struct v8_code code;
     uint64_t since_ns;
     uint64_t until_ns;
-    v8_phase phase;   // in which it was last read
+    v8_phase phase;   // the last in which it was known to be alive, if any
     v8_value closure; // of the last frame that it named
 };
 
@@ -43,6 +44,8 @@ struct query {
     bool is_bytecode;
     int64_t offset;
     uint64_t time_ns;
+    enum v8_address_use use;
+    bool is_now;
 };
 
 void v8_sites_cleanup(struct v8_sites *sites)
@@ -50,12 +53,14 @@ void v8_sites_cleanup(struct v8_sites *sites)
     MAP_EACH(entry, &sites->sites)
         free(entry->value.pointer);
     MAP_EACH(entry, &sites->heaps) {
-        v8_functions_cleanup(&((struct watched_heap *)entry->value.pointer)->functions);
-        free(entry->value.pointer);
+        struct watched_heap *heap = entry->value.pointer;
+        v8_memo_cleanup(&heap->memo);
+        v8_scripts_cleanup(&heap->scripts);
+        free(heap);
     }
     map_cleanup(&sites->sites);
     map_cleanup(&sites->heaps);
-    map_cleanup(&sites->owners);
+    map_cleanup(&sites->latest_heaps);
 }
 
 // A new worker often gets the addresses of one that has ended, so everything is kept by thread.
@@ -70,7 +75,7 @@ static void look_at_heap(const struct v8_sites *sites, struct watched_heap *heap
     uint64_t before_ns = clock_now_ns();
     v8_phase phase = v8_heap_phase(sites->objects, heap->address);
     if (phase != heap->phase || !v8_phase_is_steady(phase)) {
-        v8_functions_forget_addresses(&heap->functions);
+        v8_memo_cleanup(&heap->memo);
         heap->has_changed = heap->until_ns != 0;
         heap->phase = phase;
         heap->since_ns = phase ? clock_now_ns() : 0;
@@ -78,19 +83,41 @@ static void look_at_heap(const struct v8_sites *sites, struct watched_heap *heap
     heap->until_ns = before_ns;
 }
 
-// NULL if the address is in none.
-static struct watched_heap *heap_at(struct v8_sites *sites, uint64_t address)
+static void catch_up(const struct v8_sites *sites, struct watched_heap *heap, uint64_t time_ns)
 {
-    uint64_t found = v8_heap_at(sites->objects, address);
+    if (heap->until_ns < time_ns)
+        look_at_heap(sites, heap);
+}
+
+// NULL if the address is in none.
+static struct watched_heap *heap_at(struct v8_sites *sites, const struct query *query)
+{
+    union map_value *latest = map_put(&sites->latest_heaps, (uint32_t)sites->objects->memory->tid);
+    struct watched_heap *heap = latest->pointer;
+    if (heap)
+        catch_up(sites, heap, query->time_ns);
+    if (heap && map_find(&heap->memo.pages, query->address / V8_PAGE_BYTES))
+        return heap;
+    uint64_t found = v8_heap_at(sites->objects, query->address);
     if (!found)
         return NULL;
     union map_value *slot = map_put(&sites->heaps, key_of(sites, found, 0));
     if (!slot->pointer) {
-        struct watched_heap *heap = slot->pointer = NEW(struct watched_heap);
+        heap = slot->pointer = NEW(struct watched_heap);
         heap->address = found;
         heap->phase = V8_UNKNOWN_PHASE;
     }
-    return slot->pointer;
+    heap = latest->pointer = slot->pointer;
+    catch_up(sites, heap, query->time_ns);
+    map_put(&heap->memo.pages, query->address / V8_PAGE_BYTES)->number = 1;
+    return heap;
+}
+
+// Whether what the query is about is sure to be alive still.
+static bool is_alive(const struct watched_heap *heap, const struct query *query)
+{
+    return query->use != V8_MAY_CALL_THERE && v8_phase_is_steady(heap->phase) &&
+           (query->is_now || heap->since_ns <= query->time_ns);
 }
 
 static bool covers(const struct tenure *tenure, uint64_t time_ns)
@@ -108,41 +135,45 @@ static bool is_same_code(const struct v8_code *left, const struct v8_code *right
 static struct tenure read_tenure(struct v8_sites *sites, struct watched_heap *heap,
                                  const struct query *query)
 {
-    struct v8_code_reader reader = {sites->objects, &heap->functions, sites->tokens,
-                                    &sites->owners};
-    v8_functions_trim(&heap->functions);
-    if (heap->until_ns < query->time_ns || !v8_phase_is_steady(heap->phase))
-        look_at_heap(sites, heap);
+    if (v8_memo_is_full(&heap->memo) || v8_scripts_are_many(&heap->scripts))
+        v8_memo_cleanup(&heap->memo);
+    if (v8_scripts_are_many(&heap->scripts))
+        v8_scripts_cleanup(&heap->scripts);
     for (int tries = 0; tries < 2; tries++) {
         v8_phase phase = heap->phase;
+        bool alive = is_alive(heap, query);
+        SCOPED(v8_memo) struct v8_memo scratch = {0};
+        struct v8_code_reader reader = {sites->objects, alive ? &heap->memo : &scratch,
+                                        &heap->scripts, sites->tokens};
         uint64_t started_ns = clock_now_ns();
-        struct v8_code code = query->is_bytecode
-                                  ? v8_code_of_bytecode(&reader, query->words, query->offset)
-                                  : v8_code_at(&reader, query->words, query->address);
+        struct v8_code code =
+            query->is_bytecode
+                ? v8_code_of_bytecode(&reader, query->words, query->offset)
+                : v8_code_at(&reader, query->words, query->address, query->use == V8_RUNS_THERE);
         look_at_heap(sites, heap);
+        if (heap->phase == phase && alive)
+            return (struct tenure){code, min_u64(heap->since_ns, query->time_ns), heap->until_ns,
+                                   phase};
         if (heap->phase == phase)
-            return (struct tenure){code, heap->since_ns,
-                                   v8_phase_is_steady(phase) ? heap->until_ns : started_ns, phase};
+            return (struct tenure){code, heap->until_ns, started_ns, V8_UNKNOWN_PHASE};
     }
-    return (struct tenure){.phase = heap->phase};
+    return (struct tenure){.phase = V8_UNKNOWN_PHASE};
 }
 
 static void read_site(struct v8_sites *sites, struct site *site, const struct query *query)
 {
     site->read_ns = clock_now_ns();
     site->tried_closure = query->words->closure;
-    struct watched_heap *heap = heap_at(sites, query->address);
-    struct tenure found = {.phase = V8_UNKNOWN_PHASE};
-    if (heap)
-        found = read_tenure(sites, heap, query);
-    else if (site->heap) // its page has been freed, or its process has ended
-        found.phase = site->heap->phase;
+    struct watched_heap *heap = heap_at(sites, query);
+    struct tenure found =
+        heap ? read_tenure(sites, heap, query) : (struct tenure){.phase = V8_UNKNOWN_PHASE};
     site->heap = heap ?: site->heap;
 
     const struct tenure *last = site->latest.code.tier ? &site->latest : &site->earlier;
     if (found.code.tier && is_same_code(&found.code, &last->code)) {
         found.since_ns = min_u64(found.since_ns, last->since_ns);
         found.closure = last->closure;
+        found.phase = found.phase == V8_UNKNOWN_PHASE ? last->phase : found.phase;
         if (last == &site->earlier)
             site->earlier = (struct tenure){0};
     } else {
@@ -159,8 +190,9 @@ static bool has_just_gone(const struct site *site, const struct query *query)
     v8_phase phase = site->heap->phase;
     return earlier->code.tier && earlier->closure == query->words->closure &&
            earlier->since_ns <= query->time_ns &&
-           (phase == V8_UNKNOWN_PHASE ? query->time_ns < earlier->until_ns + AFTERLIFE_NS
-                                      : phase - earlier->phase <= 2);
+           (phase == V8_UNKNOWN_PHASE
+                ? query->time_ns < earlier->until_ns + AFTERLIFE_NS
+                : earlier->phase != V8_UNKNOWN_PHASE && phase - earlier->phase <= 2);
 }
 
 static struct tenure *choose_in_doubt(const struct v8_sites *sites, struct site *site,
@@ -177,11 +209,19 @@ static struct tenure *choose_in_doubt(const struct v8_sites *sites, struct site 
                : NULL;
 }
 
+static bool is_worth_reading(const struct site *site, const struct query *query)
+{
+    if (site->read_ns < query->time_ns)
+        return true;
+    return site->latest.code.tier ? is_alive(site->heap, query)
+                                  : site->tried_closure != query->words->closure;
+}
+
 static struct v8_code find(struct v8_sites *sites, struct query query)
 {
     if (sites->sites.count > MAX_SITES || sites->heaps.count > MAX_WATCHED_HEAPS)
         v8_sites_cleanup(sites);
-    bool is_now = !query.time_ns;
+    query.is_now = !query.time_ns;
     query.time_ns = query.time_ns ?: clock_now_ns();
     union map_value *slot = map_put(&sites->sites, key_of(sites, query.address, query.offset));
     struct site *site = slot->pointer = slot->pointer ?: NEW(struct site);
@@ -189,19 +229,17 @@ static struct v8_code find(struct v8_sites *sites, struct query query)
 
     struct watched_heap *heap = site->heap;
     if (heap && chosen->until_ns < query.time_ns) {
-        if (heap->until_ns < query.time_ns)
-            look_at_heap(sites, heap);
+        catch_up(sites, heap, query.time_ns);
         if (heap->phase == chosen->phase && v8_phase_is_steady(heap->phase))
             chosen->until_ns = heap->until_ns;
     }
     if (!covers(chosen, query.time_ns) && !covers(&site->earlier, query.time_ns) &&
-        (site->read_ns < query.time_ns ||
-         (!chosen->code.tier && site->tried_closure != query.words->closure)))
+        is_worth_reading(site, &query))
         read_site(sites, site, &query);
 
     if (covers(&site->earlier, query.time_ns))
         chosen = &site->earlier;
-    else if (!covers(chosen, query.time_ns) && !(is_now && v8_phase_is_steady(chosen->phase)))
+    else if (!covers(chosen, query.time_ns))
         chosen = site->heap ? choose_in_doubt(sites, site, &query) : NULL;
     if (!chosen)
         return (struct v8_code){0};
@@ -210,9 +248,10 @@ static struct v8_code find(struct v8_sites *sites, struct query query)
 }
 
 struct v8_code v8_sites_find_code(struct v8_sites *sites, const struct v8_frame_words *words,
-                                  uint64_t address, uint64_t time_ns)
+                                  uint64_t address, enum v8_address_use use, uint64_t time_ns)
 {
-    return find(sites, (struct query){.words = words, .address = address, .time_ns = time_ns});
+    return find(sites,
+                (struct query){.words = words, .address = address, .use = use, .time_ns = time_ns});
 }
 
 struct v8_code v8_sites_find_bytecode(struct v8_sites *sites, const struct v8_frame_words *words,
