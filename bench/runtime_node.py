@@ -55,6 +55,6 @@ def cases(folder: pathlib.Path) -> Iterable[Case]:
             [node, "--cpu-prof", "--cpu-prof-name=node.cpuprofile", *compile_page],
             functools.partial(read_profile, folder),
             charged_function,
-            # V8's profiler gives a collection no stack.
-            uncharged="v8::internal::Heap::CollectGarbage",
+            # V8's profiler gives a collection no stack, and does not see itself write its file.
+            uncharged=frozenset({"v8::internal::Heap::CollectGarbage", "node::RunAtExit"}),
         )

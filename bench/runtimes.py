@@ -30,8 +30,8 @@ class Case:
     # The function that the profiler would charge, given a stack's frames of the language,
     # outermost first. None leaves the sample out.
     charged_function: Callable[[list[str]], str | None] = lambda own: own[-1] if own else None
-    # Samples in this native function are left out too.
-    uncharged: str = ""
+    # Samples in these native functions are left out too.
+    uncharged: frozenset[str] = frozenset()
     samples_native_code: bool = True  # if not, samples that end in it are left out as well
 
 
@@ -63,7 +63,7 @@ def add_stacks(tally: Tally, case: Case, folder: pathlib.Path) -> None:
         tally.unnamed_frames += int(weight) * sum(bool(UNNAMED.fullmatch(f)) for f in frames)
         if not case.samples_native_code and frames[-1:] != own[-1:]:
             continue
-        if case.uncharged not in frames and (function := case.charged_function(own)):
+        if case.uncharged.isdisjoint(frames) and (function := case.charged_function(own)):
             tally.charged[function] += int(weight)
 
 
