@@ -35,16 +35,18 @@ enum cpu_tag {
 };
 
 enum cpu_sampled_word {
-    CPU_SAMPLED_CLOCK_NS, // the thread's CPU time; 0 if clocks are used
+    CPU_SAMPLED_CLOCK_NS, // the thread's CPU time
     CPU_SAMPLED_UNLOAD_COUNT,
     CPU_SAMPLED_CPU,
     CPU_SAMPLED_SIGNAL_COUNT, // how many its clock has sent
+    CPU_SAMPLED_PERIODS,      // that it stands for: more than 1 where samples cost too much
     CPU_SAMPLED_WORDS
 };
 
 enum {
     CPU_STACK_PART_WORDS = 2048,
     CPU_STACK_PARTS = 4,
+    CPU_MAX_SAMPLED_PERIODS = 64,
     CPU_PYTHON_PART_ITEMS = 128,
     CPU_PYTHON_OFFER_BYTES = 512,
     CPU_CHAIN_WORDS = 128,

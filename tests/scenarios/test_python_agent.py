@@ -126,6 +126,16 @@ class Clocks(Inside):
                 sampled_ns = sum(weight for _, weight, _ in samples)
                 self.assertAlmostEqual(sampled_ns / used_ns, 0.95, delta=0.06)
 
+    def test_stacks_that_are_slow_to_read_get_fewer_and_heavier_samples(self):
+        chain = "".join(f"def f{number}(): f{number + 1}()\n" for number in range(900))
+        program = chain + SPIN.replace("\nspin()", "\nf900 = spin\nf0()")
+        samples = self.launch(AS_ORDINARY, PYTHON, "-c", program)[1]
+        weights = [weight for _, weight, frames in samples if len(frames) > 900]
+        self.assertTrue(weights)
+        with timing():
+            self.assertGreater(max(weights), 2 * min(weights))
+            self.assertAlmostEqual(sum(weights) / 0.3e9, 0.75, delta=0.25)
+
     def test_only_python_gets_the_agent(self):
         count = ["grep", "-c", "libsonde", "/proc/self/maps"]
         tell = "print('libsonde' in open('/proc/self/maps').read(), flush=True)"

@@ -54,7 +54,7 @@ bool program_is_unwanted(const char *name)
 void clock_request(struct sampled_thread *thread)
 {
     thread->tid = (uint32_t)own_syscall(SYS_gettid);
-    thread->signal_count = 0;
+    thread->signal_count = thread->sampled_ns = 0;
     struct wire_record *record = ring_reserve(2);
     if (!record)
         return;
@@ -74,22 +74,9 @@ void clocks_stop(void)
     ring_await_recorder();
 }
 
-// The C library's function may have been taken over by one that is not safe in a handler.
-static uint64_t now_ns(void)
-{
-    struct timespec now = {0};
-    own_syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
-    return timespec_ns(now);
-}
-
-void clock_note_sample(struct sampled_thread *thread)
-{
-    thread->sampled_ns = now_ns();
-}
-
 bool clock_signal_is_stale(const struct sampled_thread *thread)
 {
-    return now_ns() - thread->sampled_ns <
+    return timer_read_clock_ns() - thread->sampled_ns <
            link_control->settings[CPU_SETTING_PERIOD_NS] / STALE_PERIOD_PARTS;
 }
 

@@ -11,6 +11,15 @@ static bool python_read(void *memory, uint64_t address, void *data, uint32_t siz
 
 _Static_assert(sizeof(struct python_offer) <= CPU_PYTHON_OFFER_BYTES, "the mailbox has room");
 
+// A stack of hundreds of different functions takes a millisecond to read. Past a free part, reading
+// gets one part of the thread's time in REST_FACTOR. The cost is averaged over many samples, so
+// that what a sample stands for hardly depends on where the last few fell.
+#define FREE_COST_NS MICROSECONDS(50)
+enum {
+    REST_FACTOR = 25,
+    AVERAGED_SAMPLES = 64,
+};
+
 struct python_reader {
     struct own_memory memory;
     struct python_state_search search;
@@ -73,7 +82,19 @@ bool python_frames_write(struct sampled_thread *thread)
         thread->python ?: link_private_memory(sizeof *reader);
     if (!reader)
         return true;
+    uint64_t start_ns = timer_read_clock_ns();
     own_memory_refresh(&reader->memory);
     uint64_t state = python_own_state(layout, &reader->memory, &reader->search);
-    return state ? write_reading(layout, reader, state) : write_items(reader->items, 0, 0);
+    bool is_written =
+        state ? write_reading(layout, reader, state) : write_items(reader->items, 0, 0);
+    thread->python_cost_ns += excess_u64(timer_read_clock_ns(), start_ns) / AVERAGED_SAMPLES -
+                              thread->python_cost_ns / AVERAGED_SAMPLES;
+    return is_written;
+}
+
+uint32_t python_frames_stride(const struct sampled_thread *thread)
+{
+    uint64_t rest_ns = excess_u64(thread->python_cost_ns, FREE_COST_NS) * REST_FACTOR;
+    uint64_t period_ns = link_control->settings[CPU_SETTING_PERIOD_NS];
+    return (uint32_t)min_u64(1 + rest_ns / (period_ns ?: 1), CPU_MAX_SAMPLED_PERIODS);
 }

@@ -37,10 +37,12 @@ struct sampled_thread {
     };
     void *argument;
     struct python_reader *python; // mapped with its first sample in Python
+    uint64_t python_cost_ns;      // what its frames take to read, as a slow average
+    uint32_t periods;             // that have ended since its last sample
 
     uint64_t clock_token;  // see struct thread_clock_request
     uint64_t signal_count; // from its clock
-    uint64_t sampled_ns;   // when its last sample was complete
+    uint64_t sampled_ns;   // its CPU time when its last sample was complete
 };
 
 // NULL if the calling thread is not sampled.
@@ -56,6 +58,9 @@ void sampler_stop_clocks(void);
 // timer.c. These are for the calling thread.
 bool timer_open(struct sampled_thread *thread);
 void timer_resume(struct sampled_thread *thread);
+// Its CPU time, from the kernel: the C library's function may have been taken over by one that is
+// not safe in a handler.
+uint64_t timer_read_clock_ns(void);
 // Any thread may call these two.
 void timer_set_first(const struct sampled_thread *thread);
 void timer_cancel(const struct sampled_thread *thread);
@@ -67,6 +72,8 @@ void take_sample(struct sampled_thread *thread, const ucontext_t *context);
 bool python_frames_are_known(void);
 // False if a record is lost.
 bool python_frames_write(struct sampled_thread *thread);
+// How many periods the thread's samples are to be apart, so that they cost it little.
+uint32_t python_frames_stride(const struct sampled_thread *thread);
 
 // clock.c. Opens the link if the process may need it, and returns whether it is to be sampled.
 bool clocks_open_link(void);
@@ -75,8 +82,6 @@ bool clocks_are_used(void);
 void clock_request(struct sampled_thread *thread);
 // Ends the signals to all the process's threads, for good.
 void clocks_stop(void);
-// Call it when a sample is complete.
-void clock_note_sample(struct sampled_thread *thread);
 // Whether the signal has been waiting behind the last one.
 bool clock_signal_is_stale(const struct sampled_thread *thread);
 // The guard is a handler that stands in for SIGIO's default action, out of the program's sight.

@@ -105,7 +105,7 @@ static void release_thread(struct sampled_thread *thread)
 {
     thread->owner = NULL;
     thread->timer = -1;
-    thread->clock_token = 0;
+    thread->clock_token = thread->python_cost_ns = thread->periods = 0;
     thread->is_sampling = false;
     thread->is_taken = false;
 }

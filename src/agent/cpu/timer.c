@@ -45,6 +45,13 @@ void timer_close(struct sampled_thread *thread)
         own_syscall(SYS_timer_delete, timer);
 }
 
+uint64_t timer_read_clock_ns(void)
+{
+    struct timespec clock = {0};
+    own_syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &clock);
+    return timespec_ns(clock);
+}
+
 static uint64_t random_below(uint64_t limit)
 {
     return (link_stamp() * UINT64_C(0x9e3779b97f4a7c15) >> 24) % (limit ?: 1);
@@ -124,18 +131,16 @@ static void write_chain(const struct sampled_thread *thread, uint64_t frame_poin
     ring_commit(record, CPU_CHAIN, count, 0);
 }
 
-static void write_end(const struct sampled_thread *thread)
+static void write_end(struct sampled_thread *thread)
 {
     struct wire_record *record = ring_reserve(CPU_SAMPLED_WORDS);
     if (!record)
         return;
-    struct timespec clock = {0};
     unsigned cpu = 0;
     if (clocks_are_used())
         own_syscall(SYS_getcpu, &cpu);
-    else
-        own_syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &clock);
-    record->words[CPU_SAMPLED_CLOCK_NS] = timespec_ns(clock);
+    record->words[CPU_SAMPLED_CLOCK_NS] = thread->sampled_ns = timer_read_clock_ns();
+    record->words[CPU_SAMPLED_PERIODS] = thread->periods;
     record->words[CPU_SAMPLED_UNLOAD_COUNT] = *cpu_unload_count(link_mailbox(), link_process.pid);
     record->words[CPU_SAMPLED_CPU] = cpu;
     record->words[CPU_SAMPLED_SIGNAL_COUNT] = thread->signal_count;
@@ -165,13 +170,13 @@ void take_sample(struct sampled_thread *thread, const ucontext_t *context)
     bool was_sampling = atomic_exchange(&thread->is_sampling, true);
     thread->signal_count++;
     if (sampler_is_on() && !(clocks_are_used() && clock_signal_is_stale(thread))) {
-        // The thread may have been writing a record of its own, about an exec.
-        if (!ring_of_thread->slot || !ring_of_thread->busy)
-            write_sample(thread, context);
-        if (clocks_are_used())
-            clock_note_sample(thread);
-        else
-            set_timer_within(thread, CPU_SETTING_TICK_NS);
+        if (++thread->periods >= python_frames_stride(thread)) {
+            // The thread may have been writing a record of its own, about an exec.
+            if (!ring_of_thread->slot || !ring_of_thread->busy)
+                write_sample(thread, context);
+            thread->periods = 0;
+        }
+        set_timer_within(thread, CPU_SETTING_TICK_NS);
     }
     thread->is_sampling = was_sampling;
     errno = saved;

@@ -7,7 +7,8 @@
 
 #define PAGE_BYTES KIB(4)
 enum {
-    KEPT_MOMENTS = 8 // fetching a block with the others costs about a tenth of fetching it alone
+    RECYCLED_BLOCKS = 128, // when all are in use; the others will serve the next moment
+    KEPT_MOMENTS = 8, // fetching a block with the others costs about a tenth of fetching it alone
 };
 
 extern const char is_single_threaded __asm__("__libc_single_threaded")
@@ -79,7 +80,7 @@ static bool fetch(struct own_memory *memory, uint64_t block)
     uint64_t start = block + OWN_BLOCK_BYTES == memory->last_missed ? block & -PAGE_BYTES : block;
     size_t count = (block - start) / OWN_BLOCK_BYTES + 1;
     if (memory->count + count > MAX_OWN_BLOCKS)
-        keep_blocks(memory, 0);
+        keep_blocks(memory, MAX_OWN_BLOCKS - RECYCLED_BLOCKS);
     if (!copy(memory->tid, start, memory->blocks[memory->count], count * OWN_BLOCK_BYTES))
         return false;
     memory->last_missed = start;

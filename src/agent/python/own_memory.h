@@ -11,8 +11,8 @@
 
 enum {
     OWN_BLOCK_BYTES = 256,
-    MAX_OWN_BLOCKS = 448,
-    OWN_INDEX_SIZE = 1024,
+    MAX_OWN_BLOCKS = 896,
+    OWN_INDEX_SIZE = 2048,
 };
 
 // All zeros is empty. One thread at a time.

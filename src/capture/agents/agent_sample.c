@@ -48,8 +48,11 @@ bool agent_sample_add(struct agent_sample *sample, struct tracker *tracker, cons
         sample->is_open = was_open;
     } else if (record->tag == CPU_PYTHON) {
         sample->is_open = was_open && add_python_items(&sample->reading, record);
+    } else if (record->tag == CPU_SAMPLED && record->count == CPU_SAMPLED_WORDS) {
+        sample->periods = min_u64(record->words[CPU_SAMPLED_PERIODS], CPU_MAX_SAMPLED_PERIODS) ?: 1;
+        return was_open;
     }
-    return was_open && record->tag == CPU_SAMPLED && record->count == CPU_SAMPLED_WORDS;
+    return false;
 }
 
 struct stack_capture agent_sample_capture(const struct agent_sample *sample, uint64_t time_ns)

@@ -8,7 +8,8 @@
 
 // All zeros is empty.
 struct agent_sample {
-    bool is_open; // clear it where records are missing
+    bool is_open;     // clear it where records are missing
+    uint64_t periods; // that it stands for
     struct registers registers;
     struct buffer stack;
     uint64_t returns[CPU_CHAIN_WORDS];

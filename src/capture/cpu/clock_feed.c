@@ -177,10 +177,11 @@ static void play_record(struct clock_feed *feed, const struct queued_record *que
     if (played->cover) {
         struct stack_capture capture = agent_sample_capture(&played->sample, record->time_ns);
         feed->output.sample(feed->output.context, task, &capture,
-                            (uint32_t)record->words[CPU_SAMPLED_CPU], feed->period_ns);
+                            (uint32_t)record->words[CPU_SAMPLED_CPU],
+                            played->sample.periods * feed->period_ns);
     }
     played->generation = task->process->generation;
-    played->cover = LAPSE_SAMPLES;
+    played->cover = LAPSE_SAMPLES * (uint32_t)played->sample.periods;
     played->sampled_ns = record->time_ns;
 }
 
@@ -212,7 +213,8 @@ bool clock_feed_covers(struct clock_feed *feed, const struct task *task)
     if (!played || !played->cover || played->generation != task->process->generation)
         return false;
     if (!--played->cover)
-        feed->output.loss(feed->output.context, LAPSE_SAMPLES, played->sampled_ns);
+        feed->output.loss(feed->output.context, LAPSE_SAMPLES * played->sample.periods,
+                          played->sampled_ns);
     return true;
 }
 

@@ -22,7 +22,7 @@ struct timed_process {
 
 struct timed_thread {
     struct agent_sample sample;
-    uint64_t sample_count;
+    uint64_t period_count;
     uint64_t sampled_ns; // the sum of its samples' weights
     struct tick_audit ticks;
 };
@@ -132,12 +132,13 @@ static struct built_stack build_stack(struct timer_feed *feed, struct agent_thre
     return is_sure ? tracker_stack(tracker, task, &capture) : (struct built_stack){0};
 }
 
-// A sample stands for one period. Ticks can find a thread far more often than its CPU time is
+// A sample stands for its periods. Ticks can find a thread far more often than its CPU time is
 // worth, and then they share that time.
 static uint64_t weigh(const struct timer_feed *feed, struct timed_thread *thread, uint64_t clock_ns)
 {
     uint64_t limit_ns = clock_ns ? clock_ns + tick_noise_ns(clock_ns, feed->period_ns) : UINT64_MAX;
-    uint64_t weight_ns = min_u64(feed->period_ns, excess_u64(limit_ns, thread->sampled_ns));
+    uint64_t weight_ns =
+        min_u64(thread->sample.periods * feed->period_ns, excess_u64(limit_ns, thread->sampled_ns));
     thread->sampled_ns += weight_ns;
     return weight_ns;
 }
@@ -145,8 +146,10 @@ static uint64_t weigh(const struct timer_feed *feed, struct timed_thread *thread
 static void audit_thread(struct timer_feed *feed, struct timed_thread *thread, uint64_t clock_ns,
                          uint64_t time_ns)
 {
-    struct tick_clocks now = {clock_ns, thread->sample_count * feed->period_ns, time_ns};
-    if (!thread->sample_count++)
+    bool is_first = !thread->period_count;
+    thread->period_count += thread->sample.periods;
+    struct tick_clocks now = {clock_ns, (thread->period_count - 1) * feed->period_ns, time_ns};
+    if (is_first)
         thread->ticks = tick_audit_start(now);
     else if (clock_ns)
         tick_audit_add_sample(&thread->ticks, now, feed->period_ns, &feed->by_thread);
