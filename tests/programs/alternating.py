@@ -3,7 +3,8 @@
     alternating.py SECONDS [IDLE_THREADS [--wait]]
 
 It prints "ready", with --wait reads a line, and runs for that much CPU time. Then it prints JSON:
-each path's share of the time, and how many rounds it made. A path lasts some tens of microseconds.
+each path's share of the time, how many rounds it made, and how long they took. A path lasts some
+tens of microseconds.
 
 The first word of a function's name is its path, and no function calls one of another path. CALLS
 has every call that is made, so any other pair of frames did not happen. Only NATIVE's functions
@@ -137,9 +138,11 @@ def main():
     print("ready", flush=True)
     if "--wait" in sys.argv:
         sys.stdin.readline()
+    start_s, start_cpu_s = time.monotonic(), time.process_time()
     spent, rounds = run(float(sys.argv[1]))
+    took = {"elapsed_s": time.monotonic() - start_s, "cpu_s": time.process_time() - start_cpu_s}
     shares = {path.__name__: ns / sum(spent.values()) for path, ns in spent.items()}
-    print(json.dumps({"shares": shares, "rounds": rounds}), flush=True)
+    print(json.dumps({"shares": shares, "rounds": rounds, **took}), flush=True)
 
 
 if __name__ == "__main__":
