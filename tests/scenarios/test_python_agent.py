@@ -92,7 +92,6 @@ class Places(Inside):
             with self.subTest(mode):
                 samples = self.launch(prefix, PYTHON, FAMILY)[1]
                 seconds = {place: self.seconds_in(samples, f"in_{place}") for place in places}
-                self.assertTrue(all(seconds.values()), seconds)
                 stacks = [frames for _, _, frames in samples]
                 lines = {f["line"] for s in stacks for f in s if f["file"] == "/made/up/frëed.py"}
                 self.assertIn(4, lines)
@@ -100,6 +99,7 @@ class Places(Inside):
                 self.assertEqual(max(depths), 301)
                 # Timers give each place under 40 samples, whose number is much a matter of chance.
                 with timing():
+                    self.assertTrue(all(seconds.values()), seconds)
                     for place in places if mode == "clocks" else ():
                         self.assertAlmostEqual(seconds[place], 0.14, delta=0.04, msg=place)
 
