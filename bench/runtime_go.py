@@ -12,6 +12,9 @@ from measure import run
 from runtimes import Case
 
 PACKAGE = "net/http"
+# On a busy machine, pprof's signal often comes together with the one that preempts a goroutine. Its
+# sample is then at the first instruction of this function, and belongs to the interrupted one.
+PREEMPTION = "runtime.asyncPreempt"
 
 
 def run_go(go: str, folder: pathlib.Path, *words: str) -> str:
@@ -21,7 +24,7 @@ def run_go(go: str, folder: pathlib.Path, *words: str) -> str:
 
 def read_profile(go: str, folder: pathlib.Path) -> dict[str, float]:
     options = ["-top", "-nodefraction=0", "-sample_index=samples", "-symbolize=none"]
-    table = run_go(go, folder, "tool", "pprof", *options, "go.pprof")
+    table = run_go(go, folder, "tool", "pprof", *options, f"-hide=^{PREEMPTION}$", "go.pprof")
     samples: dict[str, float] = collections.defaultdict(float)
     for count, name in re.findall(r"^ *(\d+) +\S+% +\S+% +\d+ +\S+% +(.*)$", table, re.M):
         name = re.sub(r" \((partial-)?inline\)$", "", name)
