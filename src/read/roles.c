@@ -1,6 +1,7 @@
 #include "read/roles.h"
 
 #include "base/text.h"
+#include "runtimes/go/table.h"
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define NONE ((const char *const[]){NULL})
@@ -51,20 +52,6 @@ static bool is_of_pythons_library(const char *file)
            (text_matches("*/lib*/python3.*/*", file) && !strstr(file, "-packages/"));
 }
 
-// A name starts with its package's path. Those of the runtime's assembly code have none.
-static bool is_of_gos_library(const char *name)
-{
-    static const char folders[] =
-        "archive,bufio,bytes,cmp,compress,container,context,crypto,database,debug,embed,encoding,"
-        "errors,expvar,flag,fmt,go,hash,html,image,index,internal,io,iter,log,maps,math,mime,net,"
-        "os,path,plugin,reflect,regexp,runtime,slices,sort,strconv,strings,structs,sync,syscall,"
-        "testing,text,time,type,unicode,unique,vendor,weak";
-    size_t length = strcspn(name, "./:");
-    SCOPED(memory) char *folder = string_copy_part(name, length);
-    bool is_host = name[length] == '.' && name[strcspn(name, "/[(")] == '/'; // go.uber.org/zap
-    return !name[length] || (!is_host && text_list_contains(folders, folder));
-}
-
 function_roles roles_of(enum step_kind kind, const char *name, const char *module, const char *unit)
 {
     switch (kind) {
@@ -75,7 +62,7 @@ function_roles roles_of(enum step_kind kind, const char *name, const char *modul
     case STEP_PYTHON:
         return is_of_pythons_library(unit) ? FUNCTION_OF_RUNTIME : 0;
     case STEP_GO:
-        return is_of_gos_library(name) ? FUNCTION_OF_RUNTIME : 0;
+        return go_name_is_of_library(name) ? FUNCTION_OF_RUNTIME : 0;
     case STEP_JAVASCRIPT:
         return text_starts_with(unit, "node:") ? FUNCTION_OF_RUNTIME : 0;
     default:

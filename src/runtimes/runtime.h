@@ -86,6 +86,12 @@ struct runtime_task {
     struct runtime_wait wait;
 };
 
+// Places in the `call` of `explain_wait`, after the number and the arguments.
+enum {
+    CALL_SP = 7,
+    CALL_PC,
+};
+
 struct task_visitor {
     void *context;
     void (*visit)(void *context, const struct runtime_task *task);

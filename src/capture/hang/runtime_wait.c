@@ -11,7 +11,7 @@ enum {
 static bool ask_runtimes(struct inspection *inspection, const struct wait *wait,
                          struct runtime_wait *answer)
 {
-    uint64_t call[] = {(uint64_t)wait->call.number, [7] = wait->call.sp, wait->call.pc};
+    uint64_t call[] = {(uint64_t)wait->call.number, [CALL_SP] = wait->call.sp, wait->call.pc};
     memcpy(call + 1, wait->call.arguments, sizeof wait->call.arguments);
     struct runtime_list runtimes = tracker_runtimes(inspection->tracker, wait->task, 0);
     for (size_t i = 0; i < runtimes.count; i++) {

@@ -6,9 +6,6 @@
 #include "runtimes/go/layout.h"
 #include "runtimes/runtime.h"
 
-#define CALL_SP 7
-#define CALL_PC 8
-
 // What holds for every process that runs one file. All but the first two are read when needed.
 struct go_file {
     struct go_program program;
