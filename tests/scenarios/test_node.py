@@ -229,7 +229,7 @@ class EachVersion(Node):
         self.each_version(check)
 
     def test_the_size_of_its_heap(self):
-        script = """kept = Array.from({length: 400}, (_, i) => new Array(i % 2 ? 2e4 : 1e3).fill(0.5));
+        script = """kept = Array.from({length: 400}, (_, i) => Array(i % 2 ? 2e4 : 1e3).fill(0.5));
             gc();
             console.log(process.memoryUsage().heapUsed);
             Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1200)"""
@@ -252,7 +252,9 @@ class EachVersion(Node):
 @needs_perf
 class OtherCases(Node):
     def test_time_spent_waiting(self):
-        script = """function nap() { Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 400) }
+        script = """function nap() {
+                Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 400);
+            }
             nap()"""
         for name, prefix in privileges().items():
             with self.subTest(name):

@@ -213,13 +213,14 @@ static bool is_return_to_frame(const struct step *step, uint64_t pc)
 // Where a call leaves its return address, allowing for the first instruction of a prologue.
 static uint64_t usual_return(const struct step *step, uint64_t *sp)
 {
-    const struct registers *registers = &step->frame->registers;
     uint64_t word = 0;
     *sp = step->sp;
-    if (HAS_LINK_REGISTER)
+    if (HAS_LINK_REGISTER) {
+        const struct registers *registers = &step->frame->registers;
         return register_is_known(registers, REGISTER_LINK)
                    ? return_address_strip(registers->values[REGISTER_LINK % REGISTER_COUNT])
                    : 0;
+    }
     if (stack_read(step->copy, *sp, &word) && word == step->fp)
         stack_read(step->copy, *sp += V8_WORD, &word);
     *sp += V8_WORD;

@@ -77,18 +77,22 @@ static int64_t signed_number(uint64_t number)
     return number & 1 ? -(int64_t)(number >> 1) : (int64_t)(number >> 1);
 }
 
+static struct cursor rest_from(struct cursor all, uint64_t offset)
+{
+    const uint8_t *skipped = cursor_bytes(&all, offset);
+    return cursor_over(skipped ? all.at : NULL, cursor_left(&all));
+}
+
 // A translation starts with how far back another is, whose items it may refer to by their places,
 // and with its number of frames.
 size_t v8_translation_read(struct cursor translations, uint64_t start, struct v8_call_frame *frames,
                            size_t capacity)
 {
-    struct cursor in = translations;
-    cursor_bytes(&in, start);
+    struct cursor in = rest_from(translations, start);
     struct item beginning = read_item(&in);
     if (beginning.kind < FIRST_BEGINNING || beginning.kind > LAST_BEGINNING)
         return 0;
-    struct cursor earlier = translations;
-    cursor_bytes(&earlier, start - beginning.numbers[0]);
+    struct cursor earlier = rest_from(translations, start - beginning.numbers[0]);
     read_item(&earlier);
 
     size_t count = 0;

@@ -16,7 +16,7 @@ struct v8_call_frame {
 // bytes; 0 if it has no calls with translations.
 size_t v8_safepoints_size(struct cursor header);
 // The number of the deoptimization entry for that return address, or negative.
-int64_t v8_safepoints_find(struct cursor table, uint64_t return_offset);
+int64_t v8_safepoints_find(struct cursor in, uint64_t return_offset);
 
 enum {
     V8_SAFEPOINTS_HEADER = 16
