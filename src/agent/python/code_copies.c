@@ -31,18 +31,14 @@ static bool send_bytes(struct own_memory *memory, uint64_t address, uint64_t siz
     return true;
 }
 
-// Only an instance of a subclass of str has its characters elsewhere.
 static bool send_string(const struct python_layout *layout, struct own_memory *memory,
                         uint64_t string)
 {
     uint64_t fields = string + layout->header_bytes;
-    uint64_t length = min_u64(own_memory_word(memory, fields + PYTHON_SIZE), MAX_PYTHON_CHARACTERS);
+    uint64_t length = own_memory_word(memory, fields + PYTHON_SIZE);
     uint64_t state =
         own_memory_word(memory, fields + PYTHON_STRING_STATE) >> layout->string.kind_shift;
-    uint64_t start =
-        state & PYTHON_STRING_IS_ASCII ? layout->string.ascii_bytes : layout->string.compact_bytes;
-    return !(state & PYTHON_STRING_IS_COMPACT) ||
-           send_bytes(memory, string, start + length * (state & PYTHON_STRING_KIND_MASK));
+    return send_bytes(memory, string, python_string_bytes(layout, length, state));
 }
 
 __attribute__((noinline)) static bool send_code(const struct python_layout *layout,

@@ -31,11 +31,7 @@ static struct python *find_reader(struct tracker *tracker, const struct task *ta
                                   uint64_t time_ns)
 {
     struct runtime_list runtimes = tracker_runtimes(tracker, task, time_ns);
-    for (size_t i = 0; i < runtimes.count; i++) {
-        if (runtimes.items[i]->type == &runtime_python)
-            return (struct python *)runtimes.items[i];
-    }
-    return NULL;
+    return python_among(runtimes.items, runtimes.count);
 }
 
 bool python_agent_offer(struct python_offer *offer, struct tracker *tracker,
@@ -51,28 +47,6 @@ bool python_agent_offer(struct python_offer *offer, struct tracker *tracker,
     offer->layout = *layout;
     offer->version = version + 1;
     return true;
-}
-
-// Each piece is its address, its size and its bytes. A copy that was cut short by a loss may come
-// first, so later pieces count over earlier ones.
-static size_t read_pieces(const struct target_memory *memory, uint64_t address, void *data,
-                          size_t size)
-{
-    const struct buffer *pieces = memory->context;
-    size_t done = 0;
-    for (struct cursor in = cursor_over(pieces->items, pieces->count); cursor_left(&in);) {
-        uint64_t start = cursor_u64(&in);
-        uint64_t length = cursor_u64(&in);
-        const uint8_t *bytes = cursor_bytes(&in, length);
-        size_t at = address - start < length ? 0 : done;
-        uint64_t offset = address + at - start;
-        if (offset >= length)
-            continue;
-        size_t part = min_u64(size - at, length - offset);
-        memcpy((char *)data + at, bytes + offset, part);
-        done = at + part;
-    }
-    return done;
 }
 
 static void add_piece(struct buffer *pieces, const struct agent_record *record)
@@ -95,8 +69,8 @@ bool python_agent_take(struct buffer *pieces, struct tracker *tracker, const str
         return record->tag == PYTHON_CODE_PIECE;
     struct python *python = find_reader(tracker, task, record->time_ns);
     if (python && record->count == 2)
-        python_learn_code(
-            python, &(struct target_memory){.read = read_pieces, .context = pieces},
+        python_learn_pieces(
+            python, cursor_over(pieces->items, pieces->count),
             &(struct python_item){.code = record->words[0], .identity = record->words[1]});
     pieces->count = 0;
     return true;
