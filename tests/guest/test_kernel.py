@@ -1,12 +1,28 @@
 """`record --kernel` on a whole machine and on a cgroup, with an older kernel."""
-from harness import build
+import zipfile
+
+from harness import PROGRAMS, SHARED, build, run
 from machine import GuestScenario, run_in_guest
+
+PYTHON = "/usr/bin/python3"
+
+
+def pack_modules():
+    """Those of the standard library that alternating.py needs."""
+    script = """import json, sys, threading, encodings.ascii
+print(*[getattr(module, "__file__", "") for module in sys.modules.values()])"""
+    with zipfile.ZipFile(SHARED / "modules.zip", "w") as archive:
+        for path in set(run(PYTHON, "-S", "-c", script).stdout.split()):
+            archive.write(path, path.split("/", 4)[4])
+    return archive.filename
 
 
 class GuestKernel(GuestScenario):
     @classmethod
     def setUpClass(cls):
-        cls.results = run_in_guest("kernel.sh", build("kernel.c"))
+        cls.results = run_in_guest(
+            "kernel.sh", build("kernel.c"), PYTHON, pack_modules(), PROGRAMS / "alternating.py"
+        )
 
     def tables(self, step, view, *options):
         return self.profile(step, *options, view=view).tables
@@ -40,3 +56,9 @@ class GuestKernel(GuestScenario):
         written = self.written("cgroup")
         self.assertEqual(written["/tmp/work/inside"], len("after\n"))
         self.assertNotIn("/tmp/work/outside", written)
+
+    def test_pythons_frames_are_read_at_the_instant(self):
+        self.log("python")
+        query = "SELECT DISTINCT function FROM sample, frames(stack) WHERE ending = 0"
+        found = self.sonde("query", "--format", "csv", query, self.results / "python.sonde")
+        self.assertLessEqual({"run", "native_compress"}, set(found.stdout.split()))
