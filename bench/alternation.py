@@ -34,9 +34,9 @@ class Verdict:
     )
     paths: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
-    def add(self, frames: Iterable[str], count: int = 1) -> None:
+    def add(self, frames: Sequence[str], count: int = 1) -> None:
         stack = tuple(name for name in frames if name in FUNCTIONS or name in (ZLIB, UNREAD))
-        if not set(stack) - {"<module>", "main"}:
+        if not set(stack) - {"<module>", "main"} or "_find_and_load" in frames:
             return
         self.total += count
         if UNREAD in stack:

@@ -128,6 +128,8 @@ def run(seconds):
             took = time.perf_counter_ns() - start
             # The thread has lost its CPU meanwhile, and this clock has run on.
             spent[path] += took if took < 500_000 else spent[path] // (rounds + 1)
+        # A pause of chance length keeps the rounds from falling in step with a sampler.
+        sum(range(took % 1024))
         rounds += 1
     return spent, rounds
 
