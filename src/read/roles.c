@@ -31,6 +31,8 @@ static const struct {
      "PyObject_Realloc"},
     {FUNCTION_OF_ALLOCATOR, LIST("libasan.", "liblsan.", "libtsan.", "libclang_rt."),
      LIST("__asan", "__lsan", "__sanitizer", "__interceptor_"), ""},
+    {FUNCTION_OF_RUNTIME, LIST("libjvm.so", "libjli.so", "libjava.so", "libnio.so", "libnet.so"),
+     NONE, ""},
     {FUNCTION_OF_RUNTIME | FUNCTION_OF_ALLOCATOR, LIST("libsonde-"), NONE, ""},
 };
 
@@ -65,6 +67,10 @@ function_roles roles_of(enum step_kind kind, const char *name, const char *modul
         return go_name_is_of_library(name) ? FUNCTION_OF_RUNTIME : 0;
     case STEP_JAVASCRIPT:
         return text_starts_with(unit, "node:") ? FUNCTION_OF_RUNTIME : 0;
+    case STEP_JAVA:
+        return STARTS_WITH(name, "java.", "jdk.", "sun.") || text_starts_with(module, "java.")
+                   ? FUNCTION_OF_RUNTIME
+                   : 0;
     default:
         return 0;
     }

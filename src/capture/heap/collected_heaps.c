@@ -150,10 +150,28 @@ static uint64_t rest_after(const struct collected_heaps *heaps, uint64_t spent_n
     return max_u64(has_met_new ? min_u64(rest_ns, FIRST_REST_NS) : rest_ns, MIN_INTERVAL_NS);
 }
 
+// The JVM is in a library, which its program loads after the first look.
+static bool has_first_appeared(const struct collected_heaps *heaps)
+{
+    if (heaps->processes.count)
+        return false;
+    MAP_EACH(entry, &heaps->live->holdings) {
+        const struct holdings *holdings = entry->value.pointer;
+        const struct task *task = tracker_find(holdings->tracker, holdings->pid);
+        struct runtime_list runtimes =
+            task ? tracker_runtimes(holdings->tracker, task, 0) : (struct runtime_list){0};
+        for (size_t i = 0; i < runtimes.count; i++) {
+            if (collects(runtimes.items[i]->type))
+                return true;
+        }
+    }
+    return false;
+}
+
 void collected_heaps_look_if_due(struct collected_heaps *heaps)
 {
     uint64_t now_ns = clock_now_ns();
-    if (now_ns < heaps->next_look_ns)
+    if (now_ns < heaps->next_look_ns && !has_first_appeared(heaps))
         return;
     uint64_t spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
     drop_ended(heaps);

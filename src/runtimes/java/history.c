@@ -61,8 +61,10 @@ bool history_turn(struct jvm *jvm)
 struct presence history_first_sight(struct jvm *jvm, uint64_t predecessor_ns)
 {
     const struct jvm_history *history = &jvm->history;
+    // It was read between these two looks, which may be far apart if we had to wait for a CPU.
+    uint64_t earlier_ns = history->latest.time_ns;
     look(jvm);
-    return (struct presence){history->latest.time_ns, history->latest.time_ns, predecessor_ns,
+    return (struct presence){history->latest.time_ns, earlier_ns, predecessor_ns,
                              history->latest.era, history->before.era};
 }
 

@@ -9,6 +9,15 @@ enum {
     LONG_LINE_STEP = 0xff,
 };
 
+// The strings are the table's.
+struct java_class {
+    uint64_t address;
+    const char *name;
+    const char *module; // NULL until it has been read
+    const char *file;
+    uint32_t era; // in which it was last known to be on a stack
+};
+
 void method_table_cleanup(struct method_table *table)
 {
     MAP_EACH(entry, &table->methods) {
@@ -18,14 +27,17 @@ void method_table_cleanup(struct method_table *table)
         free(method);
     }
     map_cleanup(&table->methods);
-    map_cleanup(&table->modules);
+    MAP_EACH(entry, &table->classes)
+        free(entry->value.pointer);
+    map_cleanup(&table->classes);
     string_pool_cleanup(&table->names);
     *table = (struct method_table){0};
 }
 
 void method_table_tidy(struct method_table *table)
 {
-    if (table->methods.count > MAX_METHODS || string_pool_count(&table->names) > MAX_METHODS)
+    if (table->methods.count + table->classes.count > MAX_METHODS ||
+        string_pool_count(&table->names) > MAX_METHODS)
         method_table_cleanup(table);
 }
 
@@ -82,16 +94,12 @@ static char *read_module(struct jvm *jvm, uint64_t class)
     return path ? string_copy(last ?: "") : NULL;
 }
 
-static const char *module_of(struct jvm *jvm, uint64_t class, const char *class_name)
+static const char *module_of(struct jvm *jvm, struct java_class *class)
 {
-    struct method_table *table = &jvm->methods;
-    uint64_t key = (hash_u64(class) ^ string_pool_intern(&table->names, class_name)) >> 1;
-    union map_value *known = map_put(&table->modules, key);
-    if (!known->pointer) {
-        SCOPED(memory) char *name = read_module(jvm, class);
-        known->pointer = name ? (void *)string_pool_keep(&table->names, name) : NULL;
-    }
-    return known->pointer;
+    SCOPED(memory) char *name = class->module ? NULL : read_module(jvm, class->address);
+    if (name)
+        class->module = string_pool_keep(&jvm->methods.names, name);
+    return class->module;
 }
 
 // As it would be under the root of the sources: "com/example/Cache.java".
@@ -109,6 +117,23 @@ static const char *file_of(struct jvm *jvm, uint64_t class, uint64_t constants,
     char *path =
         string_format("%.*s%s", slash ? (int)(slash + 1 - class_name) : 0, class_name, file.text);
     return string_pool_keep(&jvm->methods.names, path);
+}
+
+// NULL if those are not a class's constants.
+static struct java_class *read_class(struct jvm *jvm, uint64_t constants)
+{
+    struct java_class *class = constants % 8 ? NULL : map_pointer(&jvm->methods.classes, constants);
+    uint64_t address = jvm_word(jvm, constants + jvm->at.constants_class);
+    struct java_symbol symbol;
+    if (constants % 8 || !java_class_name_read(jvm, address, &symbol))
+        return NULL;
+    const char *name = string_pool_keep(&jvm->methods.names, symbol.text);
+    class = class ?: NEW(struct java_class);
+    map_put(&jvm->methods.classes, constants)->pointer = class;
+    if (class->address != address || class->name != name)
+        *class = (struct java_class){address, name, NULL, file_of(jvm, address, constants, name)};
+    class->era = jvm->history.before.era;
+    return class;
 }
 
 // NULL if the parts are not those of a method.
@@ -143,6 +168,21 @@ static void read_lines(const struct jvm *jvm, struct java_method *method, struct
         method->lines.count = size;
 }
 
+static uint64_t identity_of(const struct jvm *jvm, uint64_t body_address, struct cursor body,
+                            const struct java_class *class)
+{
+    const struct vm_layout *at = &jvm->at;
+    uint64_t constants = vm_field(body, at->body_constants, 8);
+    uint64_t name_slot = constants + at->constants_bytes + 8 * vm_field(body, at->body_name, 2);
+    const uint64_t parts[] = {body_address, (uintptr_t) class->name, jvm_word(jvm, name_slot),
+                              vm_field(body, at->body_signature, 2),
+                              vm_field(body, at->body_words, 4)};
+    uint64_t identity = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        identity = hash_u64(identity ^ parts[i]);
+    return identity;
+}
+
 // `known` is what was last found at the address, or NULL.
 static struct java_method *read_method(struct jvm *jvm, uint64_t address, struct java_method *known)
 {
@@ -151,20 +191,23 @@ static struct java_method *read_method(struct jvm *jvm, uint64_t address, struct
     uint64_t body_address = jvm_word(jvm, address + at->method_body);
     struct cursor body = jvm_copy(jvm, body_address, room, sizeof room);
     uint64_t constants = vm_field(body, at->body_constants, 8);
-    uint64_t class = jvm_word(jvm, constants + at->constants_class);
-    struct java_symbol class_name;
-    const char *function = java_class_name_read(jvm, class, &class_name)
-                               ? function_of(jvm, body, class_name.text)
-                               : NULL;
-    if (!function)
-        return NULL;
-    uint64_t code_start = body_address + at->body_bytes;
-    uint32_t code_size = (uint32_t)vm_field(body, at->body_code_size, 2);
-    if (known && known->frame.function == function && known->code_start == code_start &&
-        known->code_size == code_size) {
+    struct java_class *class = constants % 8 ? NULL : map_pointer(&jvm->methods.classes, constants);
+    if (known && class && class->era == jvm->history.latest.era &&
+        known->identity == identity_of(jvm, body_address, body, class)) {
         history_confirm(&jvm->history, &known->presence);
         return known;
     }
+    class = read_class(jvm, constants);
+    if (!class)
+        return NULL;
+    uint64_t identity = identity_of(jvm, body_address, body, class);
+    if (known && known->identity == identity) {
+        history_confirm(&jvm->history, &known->presence);
+        return known;
+    }
+    const char *function = function_of(jvm, body, class->name);
+    if (!function)
+        return NULL;
 
     struct java_method *method = known ?: NEW(struct java_method);
     map_put(&jvm->methods.methods, address)->pointer = method;
@@ -172,11 +215,12 @@ static struct java_method *read_method(struct jvm *jvm, uint64_t address, struct
     method->frame = (struct source_frame){
         .kind = FRAME_JAVA,
         .function = function,
-        .module = module_of(jvm, class, class_name.text),
-        .file = file_of(jvm, class, constants, class_name.text),
+        .module = module_of(jvm, class),
+        .file = class->file,
     };
-    method->code_start = code_start;
-    method->code_size = code_size;
+    method->identity = identity;
+    method->code_start = body_address + at->body_bytes;
+    method->code_size = (uint32_t)vm_field(body, at->body_code_size, 2);
     read_lines(jvm, method, body);
     method->presence = history_first_sight(jvm, method->presence.last_ns);
     return method;

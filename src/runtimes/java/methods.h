@@ -14,6 +14,7 @@ struct java_method {
     uint64_t code_start;       // the address of its bytecodes
     uint32_t code_size;        // 0 if it is native
     struct buffer lines;       // as the JVM has compressed them
+    uint64_t identity;         // a hash of what its name is made from
     struct presence presence;
     struct map tokens; // by bytecode index, where it is not inlined
 };
@@ -21,7 +22,7 @@ struct java_method {
 // All zeros is empty.
 struct method_table {
     struct map methods;
-    struct map modules; // by class
+    struct map classes; // by their pools of constants
     struct string_pool names;
 };
 

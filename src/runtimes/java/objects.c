@@ -4,6 +4,7 @@
 enum {
     MAX_SUPERCLASSES = 64,
     MAX_FIELDS = 256,
+    USUAL_SYMBOL_BYTES = 160,
     MAX_STRING_LENGTH = 1023,
     COMPACT_CLASS_SHIFT = 42, // where a compact header has the class
     FIELD_RECORD_BYTES = 12,  // before Java 21
@@ -45,8 +46,10 @@ static const struct {
 static bool read_symbol(const struct jvm *jvm, uint64_t address, struct java_symbol *symbol)
 {
     uint8_t room[16 + MAX_SYMBOL_BYTES];
-    struct cursor in = jvm_copy(jvm, address, room, sizeof room);
+    struct cursor in = jvm_copy(jvm, address, room, USUAL_SYMBOL_BYTES);
     size_t length = min_u64(vm_field(in, jvm->at.symbol_length, 2), MAX_SYMBOL_BYTES);
+    if (jvm->at.symbol_text + length > USUAL_SYMBOL_BYTES)
+        in = jvm_copy(jvm, address, room, sizeof room);
     cursor_bytes(&in, jvm->at.symbol_text);
     const uint8_t *text = cursor_bytes(&in, length);
     if (!text || !length || memchr(text, 0, length))

@@ -54,7 +54,7 @@ static uint64_t forward(const struct jvm *jvm, uint64_t pages, uint64_t address,
 
 // The JVM does not describe a generation, but each starts with its number, the addresses of the
 // heap's allocator and table of pages, and then its own table.
-static void find_generations(struct jvm *jvm, uint64_t granule_count)
+static void find_generations(struct jvm *jvm)
 {
     const struct vm_layout *at = &jvm->at;
     uint64_t heap = jvm_word(jvm, at->java_heap) + at->z_heap;
@@ -64,7 +64,7 @@ static void find_generations(struct jvm *jvm, uint64_t granule_count)
     for (; cursor_left(&in); cursor_u64(&in)) {
         uint64_t number = vm_field(in, 0, 1);
         if (number <= OLD && vm_field(in, 8, 8) == heap + at->z_allocator &&
-            vm_field(in, 16, 8) == heap + at->z_page_table && vm_field(in, 24, 8) == granule_count)
+            vm_field(in, 16, 8) == heap + at->z_page_table)
             jvm->objects.z_pages[number] = vm_field(in, 24 + at->z_granules, 8);
     }
 }
@@ -74,7 +74,7 @@ static uint64_t forward_in(struct jvm *jvm, unsigned generation, uint64_t addres
     uint64_t globals = jvm_word(jvm, jvm->at.z_globals);
     uint64_t offset_mask = jvm_word(jvm, jvm_word(jvm, globals + jvm->at.z_offset_mask));
     if (!jvm->objects.z_pages[generation])
-        find_generations(jvm, (offset_mask + 1) >> GRANULE_SHIFT);
+        find_generations(jvm);
     uint64_t pages = jvm->objects.z_pages[generation];
     return pages ? forward(jvm, pages, address, offset_mask) : 0;
 }
