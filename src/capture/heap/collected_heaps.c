@@ -185,7 +185,9 @@ void collected_heaps_look_if_due(struct collected_heaps *heaps)
     look_without_agents(heaps);
     bool has_met_new = heaps->processes.count > known || heaps->programs.count > known_programs;
     spent_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - spent_ns;
-    heaps->next_look_ns = now_ns + rest_after(heaps, spent_ns, has_met_new);
+    // A reader has much to learn at one or two looks, so a higher cost is believed only by degrees.
+    heaps->usual_cost_ns = min_u64(spent_ns, 2 * heaps->usual_cost_ns + MICROSECONDS(100));
+    heaps->next_look_ns = now_ns + rest_after(heaps, heaps->usual_cost_ns, has_met_new);
 }
 
 void collected_heaps_settle(struct collected_heaps *heaps)

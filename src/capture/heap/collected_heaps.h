@@ -15,6 +15,7 @@ struct collected_heaps {
     struct map processes;    // by pid
     const char *expected;    // the runtime in the launched program, until any has been seen
     uint64_t next_look_ns;
+    uint64_t usual_cost_ns; // of a look
     uint64_t look_count;
 };
 

@@ -11,6 +11,7 @@ enum {
 #define TRUST_NS MILLISECONDS(250)
 // Nothing is collected, freed, replaced and run in less.
 #define LEAST_REPLACEMENT_NS MILLISECONDS(2)
+#define LEAST_CONCURRENT_CYCLE_NS MILLISECONDS(50)
 
 static void look(struct jvm *jvm)
 {
@@ -24,11 +25,19 @@ static void look(struct jvm *jvm)
         history->is_short_of_room = code_cache_is_short_of_room(jvm);
         history->room_checked_ns = now_ns;
     }
-    uint64_t count = jvm_number(jvm, heap + jvm->at.collection_count, 4);
-    bool is_new_era = count != history->collection_count || history->is_short_of_room;
-    history->collection_count = count;
-    history->latest =
-        (struct look){now_ns, history->latest.era + is_new_era, history->highest_compile_id};
+    // The count of full collections follows that of all.
+    uint64_t counts = jvm_word(jvm, heap + jvm->at.collection_count);
+    uint32_t collections = (uint32_t)counts - history->collection_count;
+    uint32_t full_collections = (uint32_t)(counts >> 32) - history->full_collection_count;
+    bool is_late = excess_u64(now_ns, history->moment_ns) > LEAST_CONCURRENT_CYCLE_NS;
+    history->collection_count += collections;
+    history->full_collection_count += full_collections;
+    history->latest = (struct look){
+        .time_ns = now_ns,
+        .era = history->latest.era + (collections || history->is_short_of_room),
+        .unloadings = history->latest.unloadings + (is_late ? collections : full_collections),
+        .highest_compile_id = history->highest_compile_id,
+    };
     history->looks.count -= history->looks.count == MAX_LOOKS;
     vector_push(&history->looks, history->latest);
 }
@@ -64,14 +73,22 @@ struct presence history_first_sight(struct jvm *jvm, uint64_t predecessor_ns)
     // It was read between these two looks, which may be far apart if we had to wait for a CPU.
     uint64_t earlier_ns = history->latest.time_ns;
     look(jvm);
-    return (struct presence){history->latest.time_ns, earlier_ns, predecessor_ns,
-                             history->latest.era, history->before.era};
+    return (struct presence){
+        .first_ns = history->latest.time_ns,
+        .last_ns = earlier_ns,
+        .predecessor_ns = predecessor_ns,
+        .first_era = history->latest.era,
+        .first_unloadings = history->latest.unloadings,
+        .last_era = history->before.era,
+        .last_unloadings = history->before.unloadings,
+    };
 }
 
 void history_confirm(const struct jvm_history *history, struct presence *presence)
 {
     presence->last_ns = history->latest.time_ns;
     presence->last_era = history->before.era;
+    presence->last_unloadings = history->before.unloadings;
 }
 
 bool history_still_there(const struct jvm_history *history, const struct presence *presence)
@@ -91,4 +108,16 @@ bool history_already_there(const struct jvm_history *history, const struct prese
     if (presence->predecessor_ns >= history->before.time_ns)
         return false;
     return presence->first_era == history->before.era || (is_old && !presence->predecessor_ns);
+}
+
+bool history_already_loaded(const struct jvm_history *history, const struct presence *presence)
+{
+    return history_already_there(history, presence,
+                                 presence->first_unloadings == history->before.unloadings);
+}
+
+bool history_stayed_loaded(const struct jvm_history *history, const struct presence *presence)
+{
+    // It takes one unloading to go, and another to come back.
+    return history->latest.unloadings - presence->last_unloadings < 2;
 }

@@ -7,6 +7,10 @@
 // Up to Java 17 a sweeper frees code without a collection. It takes several rounds to do so, which
 // follow each other quickly only when the room for code is short. Then each look starts an era.
 //
+// Compiled code has a serial number, but a class has none, so one that is unloaded and loaded again
+// looks the same. For classes, the collections that may unload are counted apart: the full ones,
+// and any other while samples are read so late that a concurrent cycle could have run.
+//
 // Before the first look nothing is known, and that time counts as the first era.
 #pragma once
 
@@ -17,13 +21,15 @@ struct jvm;
 struct look {
     uint64_t time_ns;
     uint32_t era;
+    uint32_t unloadings;
     uint32_t highest_compile_id; // that had been seen by then
 };
 
 // All zeros is empty.
 struct jvm_history {
     VECTOR(struct look) looks;
-    uint64_t collection_count;
+    uint32_t collection_count;
+    uint32_t full_collection_count;
     uint64_t room_checked_ns;
     bool is_short_of_room;
     bool has_ended; // the process can no longer be read
@@ -40,7 +46,10 @@ struct presence {
     uint64_t last_ns;
     uint64_t predecessor_ns; // when something else was last known to be at its address, or 0
     uint32_t first_era;
-    uint32_t last_era; // in which it was last known to be on a stack
+    uint32_t first_unloadings;
+    // As of when it was last known to be on a stack.
+    uint32_t last_era;
+    uint32_t last_unloadings;
 };
 
 // Turns to the runtime's `time_ns`. True if that is another moment than before.
@@ -56,3 +65,7 @@ bool history_still_there(const struct jvm_history *history, const struct presenc
 // last look before the moment.
 bool history_already_there(const struct jvm_history *history, const struct presence *presence,
                            bool is_old);
+// The same for a method whose class can be unloaded.
+bool history_already_loaded(const struct jvm_history *history, const struct presence *presence);
+// For such a method that has just been read again. False if another may have been there in between.
+bool history_stayed_loaded(const struct jvm_history *history, const struct presence *presence);

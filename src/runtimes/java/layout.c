@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "elf/linking.h"
+#include "runtimes/memory_cache.h"
 
 enum {
     MAX_ENTRIES = 4096,
@@ -142,7 +143,9 @@ enum layout_result vm_layout_read(const struct runtime *runtime, struct vm_layou
     // The library's constructors fill in the tables first, and then these.
     if (!tables.field_stride || !tables.type_stride)
         return LAYOUT_NOT_YET;
-    SCOPED(search) struct search search = search_start(&runtime->memory, layout);
+    SCOPED(memory_cache) struct memory_cache cache = {0};
+    SCOPED(search)
+    struct search search = search_start(memory_cache_clear(&cache, &runtime->memory), layout);
     read_fields(&search, &tables);
     read_types(&search, &tables);
     for (size_t i = 0; i < COUNT_OF(facts); i++) {
@@ -152,8 +155,10 @@ enum layout_result vm_layout_read(const struct runtime *runtime, struct vm_layou
     return LAYOUT_COMPLETE;
 }
 
-void vm_layout_read_flags(const struct target_memory *memory, struct vm_layout *layout)
+void vm_layout_read_flags(const struct target_memory *source, struct vm_layout *layout)
 {
+    SCOPED(memory_cache) struct memory_cache cache = {0};
+    const struct target_memory *memory = memory_cache_clear(&cache, source);
     SCOPED(search) struct search search = search_start(memory, layout);
     uint64_t table = target_word(memory, layout->flags);
     uint64_t count = min_u64(target_word(memory, layout->flag_count), MAX_ENTRIES);

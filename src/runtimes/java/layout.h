@@ -72,6 +72,10 @@
     NEEDED(class_name, "Klass::_name")                                                            \
     NEEDED(class_super, "Klass::_super")                                                          \
     NEEDED(class_mirror, "Klass::_java_mirror")                                                   \
+    NEEDED(class_loading, "Klass::_class_loader_data")                                            \
+    NEEDED(loading_loader, "ClassLoaderData::_class_loader")                                      \
+    NEEDED(loading_is_apart,                                                                      \
+           "ClassLoaderData::_is_anonymous|ClassLoaderData::_has_class_mirror_holder")            \
     NEEDED(class_layout, "Klass::_layout_helper")                                                 \
     NEEDED(class_fields, "InstanceKlass::_fields|InstanceKlass::_fieldinfo_stream")               \
     NEEDED(symbol_length, "Symbol::_length")                                                      \
@@ -203,7 +207,7 @@ enum layout_result {
 // All but the flags. The runtime's `file` is what vm_exports_find() gave.
 enum layout_result vm_layout_read(const struct runtime *runtime, struct vm_layout *layout);
 // They are settled by the time that the JVM has generated code.
-void vm_layout_read_flags(const struct target_memory *memory, struct vm_layout *layout);
+void vm_layout_read_flags(const struct target_memory *source, struct vm_layout *layout);
 
 // A number in a copy of a structure; 0 if it lies outside.
 static inline uint64_t vm_field(struct cursor copy, uint64_t offset, size_t size)

@@ -206,14 +206,16 @@ static bool guess_in_exit(const struct code_cache *cache, const struct blob *blo
                           struct caller_guesses *guesses)
 {
     uint64_t pc = registers[REGISTER_PC];
-    for (uint64_t pop = pc; pc - pop < MAX_EXIT_BYTES; pop--) {
-        if (!CODE_IS(blob, pop - 1, LEAVE))
+    for (uint64_t left = pc; pc - left < MAX_EXIT_BYTES; left--) {
+        if (!CODE_IS(blob, left - 1, LEAVE))
             continue;
+        // Java 25 first tells Flight Recorder, with "mov byte [r15+N], 0".
+        uint64_t pop = left + (CODE_IS(blob, left, 0x41, 0xc6, 0x87) ? 8 : 0);
         bool is_extended = CODE_IS(blob, pop, 0x41);
         uint64_t bytes = number_at(blob, pop + is_extended, 4);
         if ((bytes & 0xf8fffef8) != 0xe08b4858)
             continue;
-        uint64_t returns_to = pc == pop ? word_at(copy, registers[REGISTER_SP])
+        uint64_t returns_to = pc <= pop ? word_at(copy, registers[REGISTER_SP])
                                         : register_value(registers, bytes, is_extended);
         if (!code_cache_has(cache, returns_to))
             return false; // the pc is in other code, after the jump

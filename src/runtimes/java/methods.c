@@ -15,6 +15,7 @@ struct java_class {
     const char *name;
     const char *module; // NULL until it has been read
     const char *file;
+    bool can_be_unloaded;
     uint32_t era; // in which it was last known to be on a stack
 };
 
@@ -119,6 +120,16 @@ static const char *file_of(struct jvm *jvm, uint64_t class, uint64_t constants,
     return string_pool_keep(&jvm->methods.names, path);
 }
 
+// Classes go with their loader, and those of the class path and of modules last for ever.
+static bool can_be_unloaded(struct jvm *jvm, uint64_t class)
+{
+    uint64_t loading = jvm_word(jvm, class + jvm->at.class_loading);
+    uint64_t handle = loading + jvm->at.loading_loader;
+    return jvm_number(jvm, loading + jvm->at.loading_is_apart, 1) ||
+           (jvm_word(jvm, handle) && !object_is(jvm, object_of_handle(jvm, handle),
+                                                "jdk/internal/loader/BuiltinClassLoader"));
+}
+
 // NULL if those are not a class's constants.
 static struct java_class *read_class(struct jvm *jvm, uint64_t constants)
 {
@@ -131,7 +142,8 @@ static struct java_class *read_class(struct jvm *jvm, uint64_t constants)
     class = class ?: NEW(struct java_class);
     map_put(&jvm->methods.classes, constants)->pointer = class;
     if (class->address != address || class->name != name)
-        *class = (struct java_class){address, name, NULL, file_of(jvm, address, constants, name)};
+        *class = (struct java_class){address, name, NULL, file_of(jvm, address, constants, name),
+                                     can_be_unloaded(jvm, address)};
     class->era = jvm->history.before.era;
     return class;
 }
@@ -183,6 +195,15 @@ static uint64_t identity_of(const struct jvm *jvm, uint64_t body_address, struct
     return identity;
 }
 
+static struct java_method *confirm(struct jvm *jvm, struct java_method *method)
+{
+    if (method->can_be_unloaded && !history_stayed_loaded(&jvm->history, &method->presence))
+        method->presence = history_first_sight(jvm, 0);
+    else
+        history_confirm(&jvm->history, &method->presence);
+    return method;
+}
+
 // `known` is what was last found at the address, or NULL.
 static struct java_method *read_method(struct jvm *jvm, uint64_t address, struct java_method *known)
 {
@@ -193,18 +214,14 @@ static struct java_method *read_method(struct jvm *jvm, uint64_t address, struct
     uint64_t constants = vm_field(body, at->body_constants, 8);
     struct java_class *class = constants % 8 ? NULL : map_pointer(&jvm->methods.classes, constants);
     if (known && class && class->era == jvm->history.latest.era &&
-        known->identity == identity_of(jvm, body_address, body, class)) {
-        history_confirm(&jvm->history, &known->presence);
-        return known;
-    }
+        known->identity == identity_of(jvm, body_address, body, class))
+        return confirm(jvm, known);
     class = read_class(jvm, constants);
     if (!class)
         return NULL;
     uint64_t identity = identity_of(jvm, body_address, body, class);
-    if (known && known->identity == identity) {
-        history_confirm(&jvm->history, &known->presence);
-        return known;
-    }
+    if (known && known->identity == identity)
+        return confirm(jvm, known);
     const char *function = function_of(jvm, body, class->name);
     if (!function)
         return NULL;
@@ -219,6 +236,7 @@ static struct java_method *read_method(struct jvm *jvm, uint64_t address, struct
         .file = class->file,
     };
     method->identity = identity;
+    method->can_be_unloaded = class->can_be_unloaded;
     method->code_start = body_address + at->body_bytes;
     method->code_size = (uint32_t)vm_field(body, at->body_code_size, 2);
     read_lines(jvm, method, body);
@@ -234,6 +252,12 @@ struct java_method *java_method_find(struct jvm *jvm, uint64_t address)
     return known && history_still_there(&jvm->history, &known->presence)
                ? known
                : read_method(jvm, address, known);
+}
+
+bool java_method_was_there(const struct jvm *jvm, const struct java_method *method)
+{
+    return method->can_be_unloaded ? history_already_loaded(&jvm->history, &method->presence)
+                                   : history_already_there(&jvm->history, &method->presence, true);
 }
 
 static uint32_t read_signed(struct cursor *in, unsigned version)

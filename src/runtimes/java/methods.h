@@ -15,6 +15,7 @@ struct java_method {
     uint32_t code_size;        // 0 if it is native
     struct buffer lines;       // as the JVM has compressed them
     uint64_t identity;         // a hash of what its name is made from
+    bool can_be_unloaded;
     struct presence presence;
     struct map tokens; // by bytecode index, where it is not inlined
 };
@@ -32,6 +33,8 @@ void method_table_tidy(struct method_table *table);
 
 // NULL if there is no method at that address.
 struct java_method *java_method_find(struct jvm *jvm, uint64_t address);
+// False if another may have been in its place at the moment in question.
+bool java_method_was_there(const struct jvm *jvm, const struct java_method *method);
 
 enum {
     NO_BYTECODE = UINT16_MAX // an index that has no line

@@ -270,7 +270,7 @@ static frame_token interpreted_token(const struct step *step, uint64_t address, 
 {
     struct jvm *jvm = step->jvm;
     struct java_method *method = java_method_find(jvm, address);
-    if (!method || !history_already_there(&jvm->history, &method->presence, true))
+    if (!method || !java_method_was_there(jvm, method))
         return 0;
     const struct frame_state *frame = step->frame;
     if (frame->interrupted && register_is_known(&frame->registers, BYTECODE_REGISTER) &&
