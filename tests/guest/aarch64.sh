@@ -16,6 +16,7 @@ done
 step binding root "sonde record -o binding.sonde -F 199 env LD_BIND_NOT=1 stacks through_vdso"
 record nested root "-F 499 stacks nested 20" # joining begins at the hundredth sample
 
+record go root "-F 199 gopher shares 500"
 record heap user "--heap leak"
 record probes user "--probes pipeline --requests 50"
 
@@ -31,3 +32,4 @@ step restarted user stopped_wait
 step interrupted user "stopped_wait signal"
 step deadlock user "sonde timeout --sample-time 200ms -o deadlock.sonde 1 hangs ring 2"
 step snapshot root "hangs lost_wake_up 2 & sleep 0.5; sonde snapshot --sample-time 0 -o snapshot.sonde -p \$!; kill \$!"
+step goroutines user "gopher deadlock 0 & sleep 0.5; sonde snapshot --sample-time 0 -p \$!; kill \$!"

@@ -1,7 +1,7 @@
 """sonde on Arm, and this machine's sonde recording there. aarch64.sh does it all in one boot."""
 import shutil
 
-from harness import ROOT, SHARED, Profile, build, parts_printed, run
+from harness import PROGRAMS, ROOT, SHARED, Profile, build, parts_printed, run
 from machine import ARM_BUILD, HERE, GuestScenario, run_in_arm_guest
 from timing import timing
 
@@ -11,6 +11,13 @@ def build_for_arm(source, *flags, name=None):
         source, "-mbranch-protection=standard", *flags, compiler="aarch64-linux-gnu-gcc"
     )
     return shutil.copy(program, program.with_name(name)) if name else program
+
+
+def build_go_for_arm():
+    settings = ["GOARCH=arm64", "CGO_ENABLED=0", f"GOCACHE={SHARED}/go-cache", f"HOME={SHARED}"]
+    words = ["-ldflags=-s -w", "-o", SHARED / "gopher", PROGRAMS / "gopher.go"]
+    run("env", *settings, "go", "build", *words, cwd=SHARED)
+    return SHARED / "gopher"
 
 
 class Arm(GuestScenario):
@@ -56,6 +63,7 @@ class Arm(GuestScenario):
             "-o",
             programs[-1]
         )
+        programs.append(build_go_for_arm())
         remote = ["-F", "299", "--symbols", shape.parent, "--", "shape-on-target", "900"]
         cls.results = run_in_arm_guest("aarch64.sh", programs, remote)
 
@@ -95,6 +103,14 @@ class Arm(GuestScenario):
         with timing():
             self.assertIn("[vdso]", [row["module"] for row in profile.tables["modules"]])
         self.assert_whole(profile, "main", "through_vdso", "clock_gettime", share=0.4)
+
+    def test_stripped_go(self):
+        profile = self.profile("go")
+        with timing():
+            path = ("main.main.func1", "main.heavy", "main.(*cache).refresh", "main.spin")
+            self.assertGreater(profile.share_of_path("main.main", *path), 0.3, profile.stacks)
+            self.assertRegex(self.log("goroutines"), r"in main.lockBoth .* waits for mutex")
+            self.assertIn("100.0% whole stacks", self.log("goroutines"))
 
     def test_lazy_binding(self):
         profile = self.profile("binding")
