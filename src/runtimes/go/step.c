@@ -124,10 +124,10 @@ static enum step_result step_from_moved_stack(struct runtime *runtime, const str
 static enum step_result return_to_interrupted(const struct stack_memory *copy,
                                               struct frame_state *frame)
 {
-    struct registers *registers = &frame->registers;
     frame->interrupted = true;
     if (!HAS_LINK_REGISTER)
         return STEP_DONE;
+    struct registers *registers = &frame->registers;
     uint64_t sp = registers->values[REGISTER_SP];
     uint64_t link;
     if (!stack_read(copy, sp, &link))

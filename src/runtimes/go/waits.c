@@ -62,6 +62,7 @@ struct listing {
     const struct go_layout *layout;
     struct map readings;   // by a hash of the stack
     struct map lock_names; // by address
+    struct map cargoes;    // by half a channel's address
 };
 
 static struct reading read_stack(struct runtime *runtime, const struct walk_trace *trace)
@@ -142,15 +143,32 @@ static void describe_lock(struct listing *listing, const struct goroutine *gorou
     buffer_append_text(text, " (Go does not record who holds it)");
 }
 
-static bool carries(const struct listing *listing, uint64_t type, const char *name)
+enum cargo {
+    CARGO_NOT_SEEN,
+    CARGO_OF_OTHER_KIND,
+    CARGO_OF_TIMES,
+    CARGO_OF_SIGNALS,
+};
+
+static enum cargo cargo_of(struct listing *listing, uint64_t channel)
 {
     struct runtime *runtime = listing->runtime;
-    return go_type_is(go_code_table(go_reader_code(runtime)), &runtime->memory, runtime->bias, type,
-                      name);
+    const struct target_memory *memory = &runtime->memory;
+    const struct go_table *table = go_code_table(go_reader_code(runtime));
+    union map_value *known = map_put(&listing->cargoes, channel >> 1);
+    if (!known->number) {
+        uint64_t type =
+            target_word(memory, channel + listing->layout->offsets[GO_CHANNEL_ITEM_TYPE]);
+        known->number = go_type_is(table, memory, runtime->bias, type, "time.Time") ? CARGO_OF_TIMES
+                        : go_type_is(table, memory, runtime->bias, type, "os.Signal")
+                            ? CARGO_OF_SIGNALS
+                            : CARGO_OF_OTHER_KIND;
+    }
+    return (enum cargo)known->number;
 }
 
 // The runtime itself sends on the channels of timers and of signals.
-static void describe_channels(const struct listing *listing, const struct goroutine *goroutine,
+static void describe_channels(struct listing *listing, const struct goroutine *goroutine,
                               const struct wait_rule *rule, struct runtime_wait *wait)
 {
     const struct target_memory *memory = &listing->runtime->memory;
@@ -161,9 +179,8 @@ static void describe_channels(const struct listing *listing, const struct gorout
     bool has_signal = false;
     for (uint64_t waiter = goroutine->waiter; waiter && count < MAX_CASES; count++) {
         channel = target_word(memory, waiter + at[GO_WAITER_CHANNEL]);
-        uint64_t type = target_word(memory, channel + at[GO_CHANNEL_ITEM_TYPE]);
-        wait->has_timeout |= may_receive && carries(listing, type, "time.Time");
-        has_signal |= may_receive && carries(listing, type, "os.Signal");
+        wait->has_timeout |= may_receive && cargo_of(listing, channel) == CARGO_OF_TIMES;
+        has_signal |= may_receive && cargo_of(listing, channel) == CARGO_OF_SIGNALS;
         waiter = target_word(memory, waiter + at[GO_WAITER_NEXT]);
     }
     wait->closed = !has_signal && !wait->has_timeout;
@@ -256,6 +273,7 @@ void go_list_goroutines(struct runtime *runtime, struct task_visitor visitor)
         list_goroutine(&listing, *address, visitor);
     free_values(&listing.readings);
     free_values(&listing.lock_names);
+    map_cleanup(&listing.cargoes);
 }
 
 // A thread that has no goroutine is parked, or watches the others, the timers and the network.
