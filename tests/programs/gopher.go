@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 )
 
 var sink uint64
@@ -155,6 +156,15 @@ func deadlock() {
 	done.Wait()
 }
 
+var word uint32
+
+func waitOnWord() {
+	const waitPrivately = 128
+	for {
+		syscall.Syscall6(syscall.SYS_FUTEX, uintptr(unsafe.Pointer(&word)), waitPrivately, 0, 0, 0, 0)
+	}
+}
+
 var kept [][]byte
 
 // Prints the size of its heap, as the runtime counts it.
@@ -181,6 +191,7 @@ func main() {
 	ways["allocate"] = allocate
 	ways["fault"] = fault
 	ways["nap"] = nap
+	ways["own-futex"] = waitOnWord
 	ways["hoard"] = hoard
 	ways["deadlock"] = deadlock
 	ways["idle"] = func() { startIdlers(); doze() }

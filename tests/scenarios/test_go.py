@@ -197,7 +197,8 @@ class EachVersion(Gopher):
     def test_the_heap_has_the_size_that_the_runtime_gives(self):
         for name, program in self.each(STRIPPED):
             with self.subTest(name):
-                recorder = self.start_recording("--heap", "--", program, "hoard", 0, prefix=AS_ORDINARY)
+                words = ["--heap", "--", program, "hoard", 0]
+                recorder = self.start_recording(*words, prefix=AS_ORDINARY)
                 self.addCleanup(recorder.wait)
                 self.addCleanup(recorder.terminate)
                 recorder.stdout.readline()
@@ -230,10 +231,23 @@ class Builds(Gopher):
             self.record(program, "shares", 800, prefix=privileges()["seccomp"]), 0.15
         )
 
-    def test_an_unknown_version_is_native_code_and_says_so(self):
-        program = pathlib.Path(shutil.copy(gopher(STRIPPED), self.folder))
+    def of_unknown_version(self, *flags):
+        program = pathlib.Path(shutil.copy(gopher(*flags), self.folder))
         program.write_bytes(re.sub(rb"go1\.\d\d", b"go1.99", program.read_bytes()))
-        profile = self.record(program, "shares", 100)
+        return program
+
+    def test_a_variable_keeps_the_part_of_its_name_after_the_package(self):
+        target = self.start_ready(self.of_unknown_version(), "own-futex", 0)
+
+        def is_named():
+            return (
+                "main.word" in self.sonde("snapshot", "--sample-time", 0, "-p", target.pid).stdout
+            )
+
+        wait_until(is_named, "the futex's name")
+
+    def test_an_unknown_version_is_native_code_and_says_so(self):
+        profile = self.record(self.of_unknown_version(STRIPPED), "shares", 100)
         self.assertNotIn("go", {row["language"] for row in profile.tables["functions"]})
         self.assertRegex(profile.notes, "The Go in gopher is 1.99, newer than .* without -ldflags")
 
