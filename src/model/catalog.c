@@ -1,6 +1,7 @@
 #include "model/catalog.h"
 
 #include "base/file.h"
+#include "base/map.h"
 
 struct catalog *catalog_create(void)
 {
@@ -66,9 +67,53 @@ frame_id catalog_intern_marker(struct catalog *catalog, const char *name)
     return catalog_intern_frame(catalog, frame);
 }
 
+// The slot that has the node's id, or the empty one where it belongs.
+static uint32_t *find_stack_slot(const struct catalog *catalog, struct stack_node node)
+{
+    const struct id_table *table = &catalog->stacks.table;
+    for (size_t at = hash_u64(key_pair(node.parent, node.frame));; at++) {
+        uint32_t *slot = &table->slots[at & (table->capacity - 1)];
+        if (!*slot || !memcmp(catalog_stack(catalog, *slot), &node, sizeof node))
+            return slot;
+    }
+}
+
+static void grow_stack_table(struct catalog *catalog)
+{
+    struct id_table *table = &catalog->stacks.table;
+    free(table->slots);
+    table->capacity = max_u64(64, 2 * table->capacity);
+    table->slots = NEW_ARRAY(uint32_t, table->capacity);
+    for (stack_id id = 1; id < catalog->stacks.count; id++) {
+        struct stack_node node = *catalog_stack(catalog, id);
+        if (node.parent + 1 != id)
+            *find_stack_slot(catalog, node) = id;
+    }
+}
+
+// This does what pool_intern() does, with far fewer misses of the cache. A new stack is a run of
+// new nodes, so most come just after their parents. Those are found there, and are not in the
+// table.
 stack_id catalog_intern_stack(struct catalog *catalog, stack_id parent, frame_id frame)
 {
-    return pool_intern(&catalog->stacks, &(struct stack_node){parent, frame});
+    struct pool *stacks = &catalog->stacks;
+    const struct stack_node node = {parent, frame};
+    stack_id next = parent + 1;
+    if (next < stacks->count && !memcmp(catalog_stack(catalog, next), &node, sizeof node))
+        return next;
+    if (next != stacks->count) {
+        while (2 * (size_t)stacks->count >= stacks->table.capacity)
+            grow_stack_table(catalog);
+        uint32_t *slot = find_stack_slot(catalog, node);
+        if (*slot)
+            return *slot;
+        *slot = stacks->count;
+    }
+    if (stacks->count == stacks->capacity)
+        stacks->records =
+            vector_grow(stacks->records, &stacks->capacity, stacks->count + 1, sizeof node);
+    memcpy(stacks->records + stacks->count * sizeof node, &node, sizeof node);
+    return stacks->count++;
 }
 
 void catalog_name_frame(struct catalog *catalog, frame_id frame, const struct location_text *names,
