@@ -22,6 +22,7 @@ struct live_code {
     uint32_t last_jit_serial;
     module_id kernel_module;
     bool has_agents;
+    bool spares_interpreter_lines;
 };
 
 static struct jit_process *jit_of(struct live_code *code, const struct task *task)
@@ -45,6 +46,13 @@ static struct code_range range_of(struct code_source *source, const struct mappi
     struct live_code *code = (struct live_code *)source;
     return (struct code_range){mapping->start, mapping->end, mapping->bias,
                                image_set_unwind(&code->images, mapping->image)};
+}
+
+static void ask_for_names(struct live_code *code, frame_id id, struct binary *binary)
+{
+    const struct frame *frame = catalog_frame(code->catalog, id);
+    bool is_spared = code->spares_interpreter_lines && frame->flags & FRAME_OF_INTERPRETER;
+    (is_spared ? namer_add_symbol : namer_add_native)(code->namer, id, binary, frame->offset);
 }
 
 static frame_id user_frame(struct code_source *source, const struct task *task, uint64_t address,
@@ -77,7 +85,7 @@ static frame_id user_frame(struct code_source *source, const struct task *task, 
     uint32_t known = catalog->frames.count;
     frame_id id = catalog_intern_frame(catalog, frame);
     if (id >= known && image->binary)
-        namer_add_native(code->namer, id, image->binary, frame.offset);
+        ask_for_names(code, id, image->binary);
     return id;
 }
 
@@ -188,13 +196,18 @@ frame_id live_code_frame(struct live_code *code, const struct task *task, uint64
     return user_frame(&code->source, task, address, time_ns, &(bool){false});
 }
 
+void live_code_spare_interpreter_lines(struct live_code *code, bool spares)
+{
+    code->spares_interpreter_lines = spares;
+}
+
 void live_code_name(struct live_code *code, frame_id id)
 {
     struct frame frame = *catalog_frame(code->catalog, id);
     VECTOR_EACH(image, &code->images.images) {
         if (frame.kind == FRAME_NATIVE && (*image)->binary &&
             image_module(*image, code->catalog) == frame.module) {
-            namer_add_native(code->namer, id, (*image)->binary, frame.offset);
+            ask_for_names(code, id, (*image)->binary);
             return;
         }
     }

@@ -27,6 +27,9 @@ struct image *live_code_map(struct live_code *code, const struct task *task,
 // The frame of an address that someone else has unwound.
 frame_id live_code_frame(struct live_code *code, const struct task *task, uint64_t address,
                          uint64_t time_ns);
+// While this is set, an interpreter's own frames get no lines. Allocations come from all over it,
+// so finding those would cost more than all the rest of a short recording.
+void live_code_spare_interpreter_lines(struct live_code *code, bool spares);
 // Sees to the naming of a new frame that someone else has interned, if its file is still held.
 void live_code_name(struct live_code *code, frame_id id);
 

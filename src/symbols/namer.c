@@ -25,6 +25,7 @@ struct request {
     char *name;
     char *file;
     uint32_t line;
+    bool wants_only_symbol;
 };
 
 struct batch {
@@ -169,7 +170,9 @@ static size_t name_in_binary(struct namer *namer, const struct batch *batch, siz
         struct location_text names[MAX_FRAME_LOCATIONS];
         if (unchanged)
             write_names(namer, batch, &requests[at], names,
-                        symbolizer_locate(symbolizer, requests[at].offset, names));
+                        (requests[at].wants_only_symbol
+                             ? symbolizer_locate_symbol
+                             : symbolizer_locate)(symbolizer, requests[at].offset, names));
     }
     return at;
 }
@@ -255,6 +258,13 @@ void namer_add_native(struct namer *namer, frame_id frame, struct binary *binary
     vector_push(
         &namer->pending->requests,
         (struct request){.frame = frame, .offset = file_offset, .binary = binary_share(binary)});
+}
+
+void namer_add_symbol(struct namer *namer, frame_id frame, struct binary *binary,
+                      uint64_t file_offset)
+{
+    namer_add_native(namer, frame, binary, file_offset);
+    namer->pending->requests.items[namer->pending->requests.count - 1].wants_only_symbol = true;
 }
 
 void namer_add_kernel(struct namer *namer, frame_id frame, uint64_t address)

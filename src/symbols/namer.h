@@ -16,6 +16,9 @@ DEFINE_SCOPED(namer)
 
 void namer_add_native(struct namer *namer, frame_id frame, struct binary *binary,
                       uint64_t file_offset);
+// The same with no line and nothing inlined, for a frame that few will look at.
+void namer_add_symbol(struct namer *namer, frame_id frame, struct binary *binary,
+                      uint64_t file_offset);
 void namer_add_kernel(struct namer *namer, frame_id frame, uint64_t address);
 // Copies the strings, of which `unit` is not used.
 void namer_add_named(struct namer *namer, frame_id frame, struct location_text name);

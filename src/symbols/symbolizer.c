@@ -144,8 +144,8 @@ static void name_by_place(struct symbolizer *symbolizer, const uint64_t *address
     location->flags = LOCATION_UNNAMED;
 }
 
-size_t symbolizer_locate(struct symbolizer *symbolizer, uint64_t file_offset,
-                         struct location_text *locations)
+static size_t locate(struct symbolizer *symbolizer, uint64_t file_offset, bool wants_lines,
+                     struct location_text *locations)
 {
     uint64_t address;
     locations[0] = (struct location_text){0};
@@ -158,7 +158,7 @@ size_t symbolizer_locate(struct symbolizer *symbolizer, uint64_t file_offset,
         return count;
     load_names(symbolizer);
     count = 1;
-    if (symbolizer->debug_info)
+    if (symbolizer->debug_info && wants_lines)
         count = max_u64(1, debug_info_locate(symbolizer->debug_info, address, locations));
 
     // The symbol is the name that callers know, where DWARF may have an internal one.
@@ -177,6 +177,18 @@ size_t symbolizer_locate(struct symbolizer *symbolizer, uint64_t file_offset,
             name_by_place(symbolizer, &address, &locations[i]);
     }
     return count;
+}
+
+size_t symbolizer_locate(struct symbolizer *symbolizer, uint64_t file_offset,
+                         struct location_text *locations)
+{
+    return locate(symbolizer, file_offset, true, locations);
+}
+
+size_t symbolizer_locate_symbol(struct symbolizer *symbolizer, uint64_t file_offset,
+                                struct location_text *locations)
+{
+    return locate(symbolizer, file_offset, false, locations);
 }
 
 bool symbolizer_function_range(struct symbolizer *symbolizer, uint64_t file_offset, uint64_t *start,

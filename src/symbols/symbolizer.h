@@ -16,6 +16,9 @@ DEFINE_SCOPED(symbolizer)
 // called after the start of its unwind entry, or failing that, after the binary.
 size_t symbolizer_locate(struct symbolizer *symbolizer, uint64_t file_offset,
                          struct location_text *locations);
+// The same from its symbols alone, with no line and nothing inlined. That is far quicker.
+size_t symbolizer_locate_symbol(struct symbolizer *symbolizer, uint64_t file_offset,
+                                struct location_text *locations);
 // The link-time addresses of the function around a file offset.
 bool symbolizer_function_range(struct symbolizer *symbolizer, uint64_t file_offset, uint64_t *start,
                                uint64_t *end);

@@ -173,7 +173,8 @@ class Embedded(PythonHeap):
         ((stack, count),) = self.kept_blocks("fill").items()
         self.assertEqual((stack[-2:], count), (("run_script", "<module>"), 10_000))
         own = by_line(profile, "allocated_bytes", str(PROGRAMS / "python_loader.c"))
-        self.assertEqual(own, {line_of("python_loader.c", "malloc("): 2 * 1234})
+        self.assertEqual(own[line_of("python_loader.c", "malloc(")], 2 * 1234)
+        self.assertGreater(own[line_of("python_loader.c", "Py_Initialize")], 500_000)
         self.assertLess(profile.tables["totals"][0]["mapped_peak_bytes"], MIB / 4)
 
 

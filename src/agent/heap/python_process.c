@@ -77,12 +77,16 @@ static bool find_functions(const struct python_layout *layout)
 static void start_if_running(uint64_t era)
 {
     const struct python_layout *layout = python_process.layout;
-    if (!word_at(layout->runtime_address + layout->runtime.interpreters) ||
-        *python_process.finalizing || !python_stacks_prepare())
+    bool runs = word_at(layout->runtime_address + layout->runtime.interpreters) &&
+                !*python_process.finalizing;
+    if (!(runs || is_python_itself) || !python_stacks_prepare())
+        return;
+    python_process.numbers_stacks = true;
+    if (!runs)
         return;
     if (!python_process.has_started)
         python_allocators_wrap();
-    python_process.has_run = python_process.has_started = true;
+    python_process.has_started = true;
     python_process.running_era = era;
 }
 

@@ -17,7 +17,7 @@ extern struct python_process {
     const struct python_layout *layout;
     const _Atomic uint64_t *finalizing; // not 0 once it has begun to shut down
     _Atomic uint64_t running_era;       // see python_process_runs()
-    bool has_run;                       // stays true
+    bool numbers_stacks;                // with python_stacks.h; stays true
     bool has_started;                   // and has not shut down since
     struct code_span code;
     struct python_functions {

@@ -107,14 +107,14 @@ static bool is_being_freed(const struct python_layout *layout, const struct pyth
 static size_t make_reading(uint64_t state, uint64_t *words)
 {
     const struct python_layout *layout = python_process.layout;
-    struct python_reading_head head = {0};
+    struct python_reading_head head = {PYTHON_READING_OF_ALLOCATION};
     struct python_walk walk = {0};
     struct python_item item;
     if (state)
         python_walk_begin(layout, NULL, state, &walk);
     for (size_t steps = 0; python_walk_next(layout, NULL, &walk, &item); steps++) {
         if (steps == MAX_PYTHON_ITEMS) {
-            head.flags = PYTHON_READING_IS_CUT;
+            head.flags |= PYTHON_READING_IS_CUT;
             break;
         }
         if (item.code && (is_being_freed(layout, &item) || (!steps && !has_begun(layout, &item))))

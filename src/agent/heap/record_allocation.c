@@ -297,7 +297,7 @@ __attribute__((noinline)) static bool finish_slowly(struct wire_record *record, 
     return !tries_again;
 }
 
-// For a process in which Python has run. It writes other records meanwhile, so no reservation keeps
+// For a process that runs Python. It writes other records meanwhile, so no reservation keeps
 // signal handlers away from the finder.
 static inline uint32_t number_with_python(enum heap_function function, const struct caller *caller)
 {
@@ -338,7 +338,7 @@ __attribute__((always_inline)) static inline void write_with_stack(enum heap_tag
                                                                    const struct caller *caller)
 {
     for (struct wire_record *record;;) {
-        if (UNLIKELY(python_process.has_run)) {
+        if (UNLIKELY(python_process.numbers_stacks)) {
             write_with_python(tag, function, address, size, caller);
             return;
         }

@@ -3,6 +3,7 @@
 // library needs, such as a buffer for each file that it never closed, has them all reported.
 #include "analysis/heap/profile.h"
 #include "base/text.h"
+#include "model/python_names.h"
 
 static const struct {
     const char *title;
@@ -11,7 +12,7 @@ static const struct {
 } sorts[] = {
     {"[libstdc++'s reserve for exceptions]", "eh_alloc.cc", 8},
     {"[the code of the modules that Python has imported]", NULL, INFINITY},
-    {"[Python's interpreter]", "Py_InitializeFromConfig", INFINITY},
+    {"[Python's interpreter]", NULL, INFINITY},
     {"[buffers of the standard streams]", "_IO_file_doallocate", 3},
     {"[buffers of the standard C++ streams]", "ios_base::sync_with_stdio", 6},
     {"[tables of threads that run on, or whose stacks are cached]", "_dl_allocate_tls", 32},
@@ -21,6 +22,7 @@ static const struct {
 enum {
     EXCEPTION_RESERVE = 0,
     IMPORTS = 1, // by the importer itself, and not by the lines of a module
+    INTERPRETER = 2,
     NO_SORT = COUNT_OF(sorts)
 };
 
@@ -32,6 +34,8 @@ static size_t sort_of(const struct analysis_context *context, stack_id stack)
             context->functions, catalog_stack(context->catalog, stack)->frame);
         for (size_t i = 0; i < list.count; i++) {
             const struct function *function = function_table_get(context->functions, list.ids[i]);
+            if (text_equals(function->name, FRAME_NAME_INTERPRETER))
+                return INTERPRETER;
             if (function->kind == STEP_PYTHON)
                 return text_starts_with(function->unit, "<frozen importlib.") ? IMPORTS : NO_SORT;
             for (size_t sort = 0; sort < COUNT_OF(sorts); sort++) {

@@ -6,6 +6,7 @@
 #include "capture/agents/python_agents.h"
 #include "capture/heap/allocator.h"
 #include "capture/heap/process_stacks.h"
+#include "capture/heap/python_feed.h"
 #include "model/heap_wire.h"
 
 #define CODE_SEARCH_INTERVAL_NS MILLISECONDS(20)
@@ -71,15 +72,6 @@ static const char *const function_names[HEAP_FUNCTION_COUNT] = {
     "PyObject_Realloc",
 };
 
-static void offer_python(struct agent_feed *feed, const struct agent_process *process,
-                         const struct task *task, uint64_t time_ns)
-{
-    struct heap_filter *mailbox = process->mailbox;
-    _Static_assert(sizeof(struct python_offer) <= sizeof mailbox->python_offer, "room for it");
-    python_agent_offer((struct python_offer *)mailbox->python_offer, hub_tracker(feed->hub), task,
-                       time_ns);
-}
-
 static struct error *join(void *context, struct agent_process *process, uint64_t time_ns)
 {
     struct agent_feed *feed = context;
@@ -105,7 +97,7 @@ static struct error *join(void *context, struct agent_process *process, uint64_t
         bypass_check(&feed->bypasses, feed->allocators, &listed->space);
     const struct task *first = tracker_find(hub_tracker(feed->hub), process->pid);
     if (first)
-        offer_python(feed, process, first, time_ns);
+        python_feed_offer(hub_tracker(feed->hub), process, first, time_ns);
     return NULL;
 }
 
@@ -280,7 +272,7 @@ static void learn_process_stack(struct agent_feed *feed, struct agent_thread *th
     if (process_stack_decode(&fed->stack_words, record, &walk, &capture.reading)) {
         for (size_t i = 0; record->words[2] && i < walk.count; i++)
             search_for_code(feed, fed->process, task, walk.addresses[i]);
-        stack = tracker_stack(hub_tracker(feed->hub), task, &capture).stack;
+        stack = python_feed_stack(hub_tracker(feed->hub), task, &capture);
     }
     process_stacks_put(&fed->process->stacks, heap_process_number(record->value),
                        add_function(feed, stack, record->value));
@@ -298,15 +290,6 @@ static inline stack_id read_stack(struct agent_feed *feed, struct agent_thread *
     bool is_known = record->count == 2 && !origin.shared && origin.number < stacks->count;
     return (LIKELY(is_known) ? stacks->items[origin.number] : 0)
                ?: read_frames(feed, thread, record);
-}
-
-static bool has_runtime(const address_space *space, uint64_t start, uint64_t end)
-{
-    VECTOR_EACH(mapping, space) {
-        if (mapping->start < end && mapping->end > start && mapping->image->runtime)
-            return true;
-    }
-    return false;
 }
 
 static uint64_t end_of_pages(const uint64_t *words)
@@ -363,10 +346,7 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
         tracker_read_range(hub_tracker(feed->hub), task, words[0], words[1], record->time_ns);
         bypass_check(&feed->bypasses, feed->allocators, &task->process->space);
         fed->process->era = hash_u64(++feed->last_era);
-        // A runtime that was loaded before is still listed, wherever it was.
-        if (has_runtime(&task->process->space, words[0], words[1]))
-            tracker_reread_mappings(hub_tracker(feed->hub), task, record->time_ns);
-        offer_python(feed, thread->process, task, record->time_ns);
+        python_feed_take_library(hub_tracker(feed->hub), thread->process, task, record);
         hub_hurry(feed->hub);
     } else {
         python_agent_take(&fed->code_pieces, hub_tracker(feed->hub), hub_task(feed->hub, thread),

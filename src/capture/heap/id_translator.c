@@ -43,8 +43,11 @@ static frame_id carry_frame(struct id_translator *translator, struct tracker *tr
     frame.file = carry_string(translator, frame.file);
     uint32_t known = translator->to->frames.count;
     frame_id carried = catalog_intern_frame(translator->to, frame);
-    if (carried >= known)
+    if (carried >= known) {
+        live_code_spare_interpreter_lines(tracker_code(tracker), true);
         live_code_name(tracker_code(tracker), carried);
+        live_code_spare_interpreter_lines(tracker_code(tracker), false);
+    }
     return carried;
 }
 

@@ -2,6 +2,7 @@
 // something on the C stack, which lies within exactly one native frame, so that takes no symbols.
 // 3.9 leaves nothing, but has a native frame for each of Python's, and those are counted.
 #include "base/text.h"
+#include "model/python_names.h"
 #include "runtimes/python/python.h"
 
 // The frames of the C library that start a program, and a thread.
@@ -211,6 +212,21 @@ static void hide_start(struct python *python)
     }
 }
 
+// For a thread that runs no Python. If nothing else has called the interpreter, one frame stands
+// for it.
+static bool weave_no_frames(struct weaving *weaving)
+{
+    struct python *python = weaving->python;
+    if (!(weaving->reading->flags & PYTHON_READING_OF_ALLOCATION) || weaving->is_cut ||
+        count_evaluations(weaving, false))
+        return false;
+    hide_start(python);
+    struct source_frame frame = {FRAME_PYTHON, FRAME_NAME_INTERPRETER};
+    if (word_is_hidden(python->words.items[python->words.count - 1]))
+        add_word(python, token_table_add(python->runtime.tokens, 0, &frame), 0);
+    return python->words.count <= weaving->trace->capacity;
+}
+
 static bool weave(struct weaving *weaving)
 {
     struct python *python = weaving->python;
@@ -232,8 +248,10 @@ static bool weave(struct weaving *weaving)
     if (weaving->is_cut && python->words.count &&
         !word_is_hidden(python->words.items[python->words.count - 1]))
         add_marker(python, FRAME_NAME_CUT);
-    if (!add_python_frames(weaving, reading->items.count) || !weaving->frames)
+    if (!add_python_frames(weaving, reading->items.count))
         return false;
+    if (!weaving->frames)
+        return !is_cut && weave_no_frames(weaving);
     if (reading->flags & PYTHON_READING_COLLECTS && !weaving->build->collection[0].end)
         mark_collection(python);
     if (!weaving->is_cut && !is_cut)
