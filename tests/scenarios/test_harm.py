@@ -177,4 +177,5 @@ add_cells(
     Launched, [*SOURCES, "everything", "timeout", "dormant_probes", "dormant_heap"], {"kernel"}
 )
 add_cells(LaunchedPython, ["cpu"], set())
+add_cells(LaunchedPython, ["heap"], {"heap"})
 add_cells(Attached, [*SOURCES, "snapshot"], {"kernel", "calls"})
