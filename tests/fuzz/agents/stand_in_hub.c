@@ -113,7 +113,8 @@ static void leave(struct hub *hub, struct played_process *played, enum agent_end
         return;
     for (size_t i = 0; i < THREAD_COUNT; i++)
         close_thread(hub, &played->threads[i]);
-    hub->client->leave(hub->context, process, end, hub->time_ns);
+    if (hub->client->leave)
+        hub->client->leave(hub->context, process, end, hub->time_ns);
     if (end != AGENT_DETACHED)
         tracker_exit_process(hub->tracker, process->pid, hub->time_ns);
     munmap(process->control, WIRE_CONTROL_BYTES + WIRE_ALIGNMENT);
@@ -390,5 +391,9 @@ void hub_adopt(struct hub *hub, pid_t pid)
 }
 
 void hub_hurry(struct hub *hub)
+{
+}
+
+void hub_excuse(struct hub *hub, uint32_t pid)
 {
 }
