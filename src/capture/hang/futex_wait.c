@@ -72,7 +72,18 @@ static void append_object(struct inspection *inspection, struct wait *wait, cons
         buffer_format(&wait->text, "%s 0x%" PRIx64, what, address);
 }
 
-const struct task *wait_find_thread(const struct inspection *inspection, const struct wait *wait,
+static void list_inner_threads(struct inspection *inspection)
+{
+    MAP_EACH(entry, tracker_tasks(inspection->tracker)) {
+        struct task *task = entry->value.pointer;
+        if (!task->ended_ns)
+            map_put(&inspection->inner_threads,
+                    key_pair(task->process->pid, (uint32_t)proc_inner_pid((pid_t)task->tid)))
+                ->pointer = task;
+    }
+}
+
+const struct task *wait_find_thread(struct inspection *inspection, const struct wait *wait,
                                     uint32_t inner_tid)
 {
     const struct process *process = wait->task->process;
@@ -82,13 +93,9 @@ const struct task *wait_find_thread(const struct inspection *inspection, const s
         const struct task *task = tracker_find(inspection->tracker, inner_tid);
         return task && !task->ended_ns && task->process == process ? task : NULL;
     }
-    MAP_EACH(entry, tracker_tasks(inspection->tracker)) {
-        const struct task *task = entry->value.pointer;
-        if (task->process == process && !task->ended_ns &&
-            proc_inner_pid((pid_t)task->tid) == (pid_t)inner_tid)
-            return task;
-    }
-    return NULL;
+    if (!inspection->inner_threads.count)
+        list_inner_threads(inspection);
+    return map_pointer(&inspection->inner_threads, key_pair(process->pid, inner_tid));
 }
 
 void wait_add_holder(struct inspection *inspection, struct wait *wait, uint32_t inner_tid,
@@ -196,7 +203,7 @@ static uint32_t descriptor_tid(const struct wait *wait, uint64_t address)
 // When a thread exits, the kernel clears a word of its descriptor and wakes it as a shared futex.
 // That word is its id up to glibc 2.42 and in Android, and a state from 2.43. The value alone
 // proves nothing: that of any futex may happen to be some thread's id.
-static const struct task *find_joined(const struct inspection *inspection, const struct wait *wait,
+static const struct task *find_joined(struct inspection *inspection, const struct wait *wait,
                                       const char *functions)
 {
     uint32_t expected = (uint32_t)wait->call.arguments[2];

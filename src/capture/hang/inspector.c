@@ -346,6 +346,7 @@ size_t inspect_threads(const struct sample_output *output, struct thread_sampler
         stackless += threads[i].wait.kind == WAIT_NONE && !threads[i].wait.stack.stack;
         emit(&inspection, output->writer, output->stream, &threads[i]);
     }
+    map_cleanup(&inspection.inner_threads);
     symbol_index_cleanup(&inspection.symbols);
     VECTOR_EACH(descriptor, &inspection.descriptors)
         free(descriptor->target);

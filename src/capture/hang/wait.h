@@ -19,7 +19,8 @@ struct inspection {
     struct symbol_index symbols;
     VECTOR(struct open_descriptor) descriptors; // of every process that we may look at
     bool has_descriptors;
-    unsigned pauses; // see wait_sight()
+    struct map inner_threads; // by pid and id in their own PID namespace; listed when first needed
+    unsigned pauses;          // see wait_sight()
 };
 
 struct wait {
@@ -66,7 +67,7 @@ char *socket_describe(pid_t tid, uint64_t inode);
 void wait_add_process(struct inspection *inspection, struct wait *wait, uint32_t pid, bool mention);
 // Memory holds thread ids as the process's own PID namespace has them. NULL if it has no such
 // thread.
-const struct task *wait_find_thread(const struct inspection *inspection, const struct wait *wait,
+const struct task *wait_find_thread(struct inspection *inspection, const struct wait *wait,
                                     uint32_t inner_tid);
 // Makes it a wait for a lock, and appends ", held by" that thread. 0 is an unknown holder.
 void wait_add_holder(struct inspection *inspection, struct wait *wait, uint32_t inner_tid,
