@@ -54,7 +54,7 @@ struct task *task_table_add(struct task_table *table, uint32_t pid, uint32_t tid
     *task = (struct task){.tid = tid, .generation = ++table->last_generation, .process = process};
     process->task_count++;
     if (parent)
-        task_rename(task, parent->comm);
+        task_rename(task, parent->kernel_comm);
 
     struct task *earlier = task_table_find(table, tid);
     map_put(&table->tasks, tid)->pointer = task;
@@ -96,9 +96,22 @@ void task_table_purge(struct task_table *table, uint64_t ended_before_ns)
     }
 }
 
+void task_take_runtime_name(struct task *task, const char *name)
+{
+    snprintf(task->comm, sizeof task->comm, "%s", name);
+    task->id = 0;
+}
+
+void task_follow_comm(struct task *task, const char *comm)
+{
+    if (strcmp(task->kernel_comm, comm) != 0)
+        task_rename(task, comm);
+}
+
 void task_rename(struct task *task, const char *comm)
 {
     snprintf(task->comm, sizeof task->comm, "%s", comm);
+    memcpy(task->kernel_comm, task->comm, sizeof task->comm);
     task->id = 0;
     task->rename_ns = 0;
 }

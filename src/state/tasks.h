@@ -27,8 +27,9 @@ struct task {
     uint32_t generation;
     struct process *process;
     char comm[COMM_BYTES];
-    uint64_t ended_ns;  // 0 while it lives
-    thread_id id;       // the owner's cache; reset to 0 when the name changes
+    char kernel_comm[COMM_BYTES]; // the same, unless a runtime has a better name
+    uint64_t ended_ns;            // 0 while it lives
+    thread_id id;                 // the owner's cache; reset to 0 when the name changes
     uint64_t rename_ns; // the owner's too: when to ask a runtime for the name; reset likewise
 };
 
@@ -61,3 +62,6 @@ void task_table_exec(struct task_table *table, struct task *task, uint64_t time_
 void task_table_purge(struct task_table *table, uint64_t ended_before_ns);
 
 void task_rename(struct task *task, const char *comm);
+// For one who polls the kernel's name: a runtime's name stays for as long as that does not change.
+void task_follow_comm(struct task *task, const char *comm);
+void task_take_runtime_name(struct task *task, const char *name);

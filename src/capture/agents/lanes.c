@@ -127,7 +127,7 @@ void lanes_check_names(struct hub *hub, struct member *member)
         struct proc_stat stat;
         if (lane->thread.tid && lane->was_active &&
             proc_read_stat((pid_t)member->process.pid, (pid_t)lane->thread.tid, &stat)) {
-            task_rename(hub_task(hub, &lane->thread), stat.comm);
+            task_follow_comm(hub_task(hub, &lane->thread), stat.comm);
             lane->thread.id = 0;
         }
         lane->was_active = false;

@@ -108,8 +108,7 @@ static void discover(struct poll_source *poll)
                 continue;
             struct task *task =
                 tracker_task(poll->output.tracker, (uint32_t)*pid, (uint32_t)*tid, now_ns);
-            if (strcmp(task->comm, stat.comm) != 0)
-                task_rename(task, stat.comm);
+            task_follow_comm(task, stat.comm);
             map_put(&alive, *tid)->number = 1;
         }
     }
