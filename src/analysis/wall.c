@@ -3,6 +3,7 @@
 #include "analysis/analysis.h"
 #include "analysis/cpu/profile.h"
 #include "analysis/kernel/wakers.h"
+#include "analysis/lock_holders.h"
 #include "analysis/wall_evidence.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -18,6 +19,7 @@ struct wall {
     struct call_tree tree;
     struct ranking paths; // by comm and call
     VECTOR(struct parts) by_call;
+    bool has_lock_waits;
 };
 
 static void *wall_create(const struct analysis_context *context)
@@ -41,8 +43,11 @@ static void wall_destroy(void *state)
 static void wall_consume(void *state, struct event_batch events)
 {
     struct wall *wall = state;
-    for (size_t i = 0; i < events.count; i++)
-        wall_evidence_add(&wall->evidence, wall->context, &events.items[i]);
+    for (size_t i = 0; i < events.count; i++) {
+        const struct event *event = &events.items[i];
+        wall_evidence_add(&wall->evidence, wall->context, event);
+        wall->has_lock_waits |= event->kind == EVENT_WAIT && event->wait->lock;
+    }
 }
 
 static void wall_take_states(void *state, struct state_spans spans)
@@ -256,6 +261,16 @@ static void fill_wakers(void *state, struct table_sink *sink)
     wakers_write(((const struct wall *)state)->context, sink);
 }
 
+static void fill_holders(void *state, struct table_sink *sink)
+{
+    const struct wall *wall = state;
+    if (wall->has_lock_waits)
+        lock_holders_write(wall->context, sink);
+}
+
+static const struct table_maker holders_table = {LOCK_HOLDERS_TABLE(TABLE_IN_SUMMARY),
+                                                 fill_holders};
+
 static const struct table_maker wakers_table = {WAKERS_TABLE(0), fill_wakers,
                                                 .contents = CONTENT_SCHED};
 
@@ -302,6 +317,6 @@ const struct analysis analysis_wall = {
     .take_states = wall_take_states,
     .finish = wall_finish,
     .destroy = wall_destroy,
-    .tables = (const struct table_maker *const[]){&threads_table, &functions_table, &wakers_table,
-                                                  &stacks_table, NULL},
+    .tables = (const struct table_maker *const[]){&threads_table, &functions_table, &holders_table,
+                                                  &wakers_table, &stacks_table, NULL},
 };

@@ -314,7 +314,7 @@ static void ask_for_name(struct tracker *tracker, struct task *task, uint64_t ti
         name = runtime->type->thread_name ? runtime->type->thread_name(runtime) : NULL;
     }
     if (name && *name && strncmp(name, task->comm, sizeof task->comm - 1) != 0)
-        task_rename(task, name);
+        task_take_runtime_name(task, name);
     task->rename_ns = time_ns + (name ? SECONDS(1) : MILLISECONDS(100));
 }
 
@@ -328,21 +328,7 @@ void tracker_name_thread(struct tracker *tracker, struct task *task, uint64_t ti
 stack_id tracker_intern_walk(struct tracker *tracker, const struct task *task,
                              const struct given_walk *walk)
 {
-    struct code_source *code = live_code_source(tracker->code);
-    struct catalog *catalog = writer_catalog(tracker->writer);
-    stack_id stack = 0;
-    bool depends_on_time;
-    if (walk->ending == STACK_CUT_DEPTH || walk->ending == STACK_CUT_NO_RULE)
-        stack = catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT));
-    for (size_t i = min_u64(walk->count, MAX_STACK_FRAMES); i-- > 0;) {
-        uint64_t word = walk->addresses[i];
-        stack = word_is_token(word)
-                    ? token_table_extend_stack(&code->runtimes->tokens, catalog, stack, word)
-                    : catalog_intern_stack(
-                          catalog, stack,
-                          code->user_frame(code, task, word, clock_now_ns(), &depends_on_time));
-    }
-    return stack;
+    return stack_builder_intern(tracker->builder, task, walk, clock_now_ns());
 }
 
 static void take_runtime_notes(struct tracker *tracker)

@@ -51,8 +51,7 @@ void tracker_distrust(struct tracker *tracker);
 struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
                                  const struct stack_capture *capture);
 
-// The stack of a walk that is finished, and is of no thread: a goroutine's, say. `task` is any
-// thread of its process.
+// See stack_builder_intern().
 stack_id tracker_intern_walk(struct tracker *tracker, const struct task *task,
                              const struct given_walk *walk);
 // Gives the thread the name that its runtime has for it now, if there is one.

@@ -179,13 +179,23 @@ static enum stack_ending copy_walk(const struct given_walk *given, struct walk_t
     return given->count > trace->capacity ? STACK_CUT_DEPTH : given->ending;
 }
 
+static bool is_cut(enum stack_ending ending)
+{
+    return ending == STACK_CUT_DEPTH || ending == STACK_CUT_NO_RULE;
+}
+
+static stack_id cut_root(struct catalog *catalog)
+{
+    return catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT));
+}
+
 // Returns whether the stack reaches its root.
 static bool finish_walk(const struct stack_builder *builder, const struct stack_capture *capture,
-                        struct walk_trace *trace, enum stack_ending *ending)
+                        struct walk_trace *trace, struct built_stack *built)
 {
     struct runtime_walk walk = {
         .trace = trace,
-        .ending = *ending,
+        .ending = built->ending,
         .registers = &capture->registers,
         .copy = &capture->memory,
         .walker = capture->given ? NULL : &builder->walker,
@@ -199,8 +209,12 @@ static bool finish_walk(const struct stack_builder *builder, const struct stack_
         if (runtime->type->finish_walk)
             runtime->type->finish_walk(runtime, &walk);
     }
-    *ending = walk.ending;
-    return walk.has_root || (walk.ending != STACK_CUT_DEPTH && walk.ending != STACK_CUT_NO_RULE);
+    built->ending = walk.ending;
+    if (walk.awaited_lock)
+        built->awaited_lock = catalog_intern_string(builder->catalog, walk.awaited_lock);
+    if (walk.held_lock)
+        built->held_lock = catalog_intern_string(builder->catalog, walk.held_lock);
+    return walk.has_root || !is_cut(walk.ending);
 }
 
 // In the middle of an exec, the saved registers are those of a program that no longer exists.
@@ -238,9 +252,8 @@ struct built_stack stack_builder_build(struct stack_builder *builder, const stru
         }
         if (code->hide_frames)
             code->hide_frames(code, task, &trace, capture->kernel_count || capture->is_still);
-        if (!finish_walk(builder, capture, &trace, &built.ending))
-            built.stack =
-                catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT));
+        if (!finish_walk(builder, capture, &trace, &built))
+            built.stack = cut_root(catalog);
         built.stack = intern_user_frames(builder, built.stack, &trace, capture->time_ns);
     }
     for (size_t i = capture->kernel_count; i-- > 0;)
@@ -251,6 +264,15 @@ struct built_stack stack_builder_build(struct stack_builder *builder, const stru
             catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_UNKNOWN)),
             capture->given ? built.ending : STACK_CUT_NO_RULE};
     return built;
+}
+
+stack_id stack_builder_intern(struct stack_builder *builder, const struct task *task,
+                              const struct given_walk *walk, uint64_t time_ns)
+{
+    struct walk_trace trace = {builder->addresses, 0, MAX_STACK_FRAMES, builder->stack_pointers};
+    builder->task = task;
+    stack_id root = is_cut(copy_walk(walk, &trace)) ? cut_root(builder->catalog) : 0;
+    return intern_user_frames(builder, root, &trace, time_ns);
 }
 
 void stack_builder_forget_task(struct stack_builder *builder, const struct task *task)

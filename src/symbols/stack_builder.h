@@ -48,6 +48,9 @@ struct stack_capture {
 struct built_stack {
     stack_id stack;
     enum stack_ending ending;
+    // The names of locks, where a runtime's reader knows of them; or 0.
+    string_id awaited_lock;
+    string_id held_lock;
 };
 
 struct stack_builder;
@@ -60,6 +63,11 @@ void stack_builder_see_through(struct stack_builder *builder, const struct detou
 
 struct built_stack stack_builder_build(struct stack_builder *builder, const struct task *task,
                                        const struct stack_capture *capture);
+
+// For a walk that is finished, and is of no thread: a goroutine's, say. `task` is any thread of its
+// process. An empty one gives 0.
+stack_id stack_builder_intern(struct stack_builder *builder, const struct task *task,
+                              const struct given_walk *walk, uint64_t time_ns);
 
 // Call it when a process's mappings have changed.
 void stack_builder_note_mapping(struct stack_builder *builder);

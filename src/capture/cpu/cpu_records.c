@@ -40,6 +40,7 @@ static void emit_sample(struct cpu_source *cpu, struct task *task, struct built_
         .cpu = cpu_number,
         .event = cpu->event_names[slot - SLOT_COUNTERS],
         .weight = weight,
+        .holds = built.held_lock,
     };
     writer_emit(cpu->writer, cpu->stream, schema_of(EVENT_SAMPLE), time_ns,
                 tracker_thread_id(cpu->tracker, task), &event);

@@ -70,7 +70,9 @@ static void count_until(struct state_meter *meter, struct metered_thread *entry,
     if (span_ns && entry->activity == ACTIVITY_BLOCKED && entry->stack.stack)
         writer_emit(meter->writer, meter->stream, schema_of(EVENT_WAIT), time_ns,
                     tracker_thread_id(meter->tracker, task),
-                    &(struct wait_event){span_ns, entry->stack.stack, entry->stack.ending});
+                    &(struct wait_event){span_ns, entry->stack.stack, entry->stack.ending,
+                                         .lock = entry->stack.awaited_lock,
+                                         .holds = entry->stack.held_lock});
 }
 
 void state_meter_enter(struct state_meter *meter, struct task *task, enum activity activity,

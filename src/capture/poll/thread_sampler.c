@@ -9,6 +9,7 @@ void sample_output_emit(const struct sample_output *output, struct task *task,
         .cpu = UNKNOWN_CPU,
         .event = catalog_intern_string(writer_catalog(output->writer), "cpu-clock"),
         .weight = weight_ns,
+        .holds = stack.held_lock,
     };
     writer_emit(output->writer, output->stream, schema_of(EVENT_SAMPLE), time_ns,
                 tracker_thread_id(output->tracker, task), &sample);

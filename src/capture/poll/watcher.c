@@ -92,10 +92,10 @@ static void emit(struct watcher *watcher, enum event_kind kind, const struct wat
 static void emit_wait(struct watcher *watcher, struct watched *thread)
 {
     if (thread->waited_ns && thread->wait.stack)
-        emit(
-            watcher, EVENT_WAIT, thread,
-            &(struct wait_event){thread->waited_ns, thread->wait.stack, thread->wait.ending,
-                                 max_u64(1, excess_u64(watcher->looked_ns, thread->wait_seen_ns))});
+        emit(watcher, EVENT_WAIT, thread,
+             &(struct wait_event){thread->waited_ns, thread->wait.stack, thread->wait.ending,
+                                  max_u64(1, excess_u64(watcher->looked_ns, thread->wait_seen_ns)),
+                                  thread->wait.awaited_lock, thread->wait.held_lock});
     thread->waited_ns = 0;
 }
 
