@@ -5,7 +5,7 @@
 
 enum {
     // With these, a record fits in the 32 KiB that the kernel gives each CPU for one value.
-    MAX_INSTANT_ITEMS = 980,
+    MAX_INSTANT_ITEMS = 940,
     MAX_SENT_STRING_BYTES = 4224,
     MAX_SENT_TABLE_BYTES = 22 << 10,
     RECENT_INTERPRETERS = 4,

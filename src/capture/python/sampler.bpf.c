@@ -18,6 +18,11 @@ enum {
     SEARCH_REST_NS = 50000,
     FRAME_BYTES = 128, // these hold all the fields that are read
     CODE_BYTES = 224,
+    FRAMES_BYTES = 1024,
+    PAGE_BYTES = 4096,
+    // The thread waits for the walk, so that is cut here. It is enough for 200 different functions
+    // before 3.12, and for 500 from then on.
+    MAX_READS = 640,
     PIECE_HEAD_BYTES = 16,
     STRINGS_BYTES = 3 * PIECE_HEAD_BYTES + CODE_BYTES + 2 * MAX_SENT_STRING_BYTES,
     ONLY_IF_ABSENT = 1, // BPF_NOEXIST
@@ -29,43 +34,87 @@ struct bpf_pidns_info {
     __u32 tgid;
 };
 
-// A copy of the object whose fields are being read, since each call of a helper is slow.
-struct window {
-    __u64 address;
-    __u64 size;
-    __u64 has_failed;
-    __u8 bytes[CODE_BYTES + sizeof(__u64)];
+// Each read of the thread's memory is slow, so fields are taken from copies of whole objects.
+enum window {
+    CODE_WINDOW,
+    FILE_WINDOW,
+    FRAMES_WINDOW, // the last, since it is larger
+    WINDOW_COUNT
 };
 
-__noinline __u64 read_number(struct window *window, __u64 address, __u64 size)
+struct windows {
+    __u64 addresses[WINDOW_COUNT];
+    __u64 sizes[WINDOW_COUNT];
+    __u64 read_count;
+    __u64 has_failed;
+    __u8 bytes[FRAMES_WINDOW * CODE_BYTES + FRAMES_BYTES + sizeof(__u64)];
+};
+
+INLINE bool read_window(const struct windows *windows, enum window window, __u64 address,
+                        __u64 size, uint64_t *value)
 {
-    if (!window)
-        return 0;
-    __u64 value = 0;
-    __u64 offset = address - window->address;
-    __u64 last = (size - 1) % sizeof value;
+    __u64 offset = address - windows->addresses[window];
     barrier_var(offset);
+    if (offset >= FRAMES_BYTES || offset + size > windows->sizes[window])
+        return false;
+    *value = *(const __u64 *)(windows->bytes + (__u64)window * CODE_BYTES + offset) &
+             (UINT64_MAX >> (64 - 8 * size));
+    return true;
+}
+
+__noinline __u64 read_number(struct windows *windows, __u64 address, __u64 size)
+{
+    uint64_t value = 0;
+    __u64 last = (size - 1) % sizeof value;
     barrier_var(last);
-    if (offset < CODE_BYTES && offset + size <= window->size)
-        return *(__u64 *)(window->bytes + offset) & (UINT64_MAX >> (56 - 8 * last));
-    window->has_failed = bpf_probe_read_user(&value, last + 1, (void *)address);
+    if (!windows)
+        return 0;
+    windows->has_failed = false;
+    if (read_window(windows, FILE_WINDOW, address, last + 1, &value))
+        return value;
+    windows->read_count++;
+    windows->has_failed = bpf_probe_read_user(&value, last + 1, (void *)address);
     return value;
 }
 
+// Where the kernel guards against speculation even a call is slow, so one window is tried inline.
+struct view {
+    struct windows *windows;
+    enum window likely; // WINDOW_COUNT for none
+};
+
+#define VIEW(work, likely) (&(struct view){&(work)->windows, likely})
+
 INLINE bool python_read(void *memory, uint64_t address, void *data, uint32_t size)
 {
-    struct window *window = memory;
-    window->has_failed = false;
-    *(uint64_t *)data = read_number(window, address, size);
-    return !window->has_failed;
+    const struct view *view = memory;
+    if (view->likely != WINDOW_COUNT &&
+        read_window(view->windows, view->likely, address, size, data))
+        return true;
+    *(uint64_t *)data = read_number(view->windows, address, size);
+    return !view->windows->has_failed;
 }
 
 #include "runtimes/python/walk.h"
 
-INLINE void move_window(struct window *window, __u64 address, __u32 size)
+// Has the window take in `size` bytes at `address`. If it must move, it gets `before` more in
+// front.
+INLINE void show(struct windows *windows, enum window window, __u64 address, __u64 size,
+                 __u64 before)
 {
-    window->address = address;
-    window->size = bpf_probe_read_user(window->bytes, size, (void *)address) ? 0 : size;
+    if (address >= windows->addresses[window] &&
+        address + size <= windows->addresses[window] + windows->sizes[window])
+        return;
+    size += before;
+    barrier_var(size);
+    if (size > FRAMES_BYTES)
+        return;
+    windows->read_count++;
+    windows->addresses[window] = address - before;
+    windows->sizes[window] = bpf_probe_read_user(windows->bytes + (__u64)window * CODE_BYTES, size,
+                                                 (void *)(address - before))
+                                 ? 0
+                                 : size;
 }
 
 struct known_thread {
@@ -78,7 +127,7 @@ struct known_thread {
 // The kernel never runs this program inside itself, so each CPU has one of these.
 struct work {
     struct sampled_interpreter interpreter;
-    struct window window;
+    struct windows windows;
     struct python_walk walk;
     __u64 process_mark; // tells its code objects from those of any other process
     __u32 inner_tid;
@@ -158,10 +207,6 @@ __noinline int send_code(struct work *work)
     if (!work)
         return 0;
     const struct python_layout *layout = &work->interpreter.layout;
-    __u64 mark = work->item.identity ^ work->process_mark;
-    __u64 *last_sent = lookup(&sent, mark % SENT_SLOTS);
-    if (!last_sent || *last_sent == mark)
-        return 0;
     struct code_copy *copy = lookup(&copies, 0);
     if (!copy)
         return 0;
@@ -178,33 +223,48 @@ __noinline int send_code(struct work *work)
     add_piece(copy, table, PYTHON_BYTES_DATA + word_at(table + PYTHON_SIZE));
     __u64 size = copy->record.size;
     barrier_var(size);
-    if (size <= sizeof *copy && !bpf_ringbuf_output(&ring, copy, size, BPF_RB_NO_WAKEUP))
+    return size <= sizeof *copy && !bpf_ringbuf_output(&ring, copy, size, BPF_RB_NO_WAKEUP);
+}
+
+INLINE void send_if_new(struct work *work)
+{
+    __u64 mark = work->item.identity ^ work->process_mark;
+    __u64 *last_sent = lookup(&sent, mark % SENT_SLOTS);
+    if (last_sent && *last_sent != mark && send_code(work))
         *last_sent = mark;
-    return 0;
 }
 
 __noinline int next_item(struct work *work)
 {
     if (!work)
         return false;
-    if (!work->walk.owes_entry && work->walk.frame)
-        move_window(&work->window, work->walk.frame, FRAME_BYTES);
-    return python_walk_next(&work->interpreter.layout, &work->window, &work->walk, &work->item);
+    // From 3.11, a frame's callers mostly lie just below it.
+    __u64 frame = work->walk.frame;
+    __u64 before = work->interpreter.layout.minor >= 11 ? frame % PAGE_BYTES : 0;
+    if (!work->walk.owes_entry && frame)
+        show(&work->windows, FRAMES_WINDOW, frame, FRAME_BYTES,
+             before < FRAMES_BYTES - FRAME_BYTES ? before : FRAMES_BYTES - FRAME_BYTES);
+    return python_walk_next(&work->interpreter.layout, VIEW(work, FRAMES_WINDOW), &work->walk,
+                            &work->item);
 }
 
 __noinline int identify_item(struct work *work)
 {
     if (!work)
         return false;
-    move_window(&work->window, work->item.code, CODE_BYTES);
-    return python_walk_identify(&work->interpreter.layout, &work->window, &work->walk, &work->item);
+    const struct python_layout *layout = &work->interpreter.layout;
+    __u64 code = work->item.code;
+    show(&work->windows, CODE_WINDOW, code, CODE_BYTES, 0);
+    uint64_t file;
+    if (!layout->code.serial &&
+        read_window(&work->windows, CODE_WINDOW, code + layout->code.file, sizeof file, &file))
+        show(&work->windows, FILE_WINDOW, file, CODE_BYTES, 0);
+    return python_walk_identify(layout, VIEW(work, CODE_WINDOW), &work->walk, &work->item);
 }
 
 // Returns whether there may be more.
-__noinline int add_item(struct work *work)
+INLINE bool add_item(struct work *work)
 {
-    if (!work)
-        return false;
     __u64 last_code = work->item.code;
     __u64 last_identity = work->item.identity;
     if (!next_item(work))
@@ -212,10 +272,10 @@ __noinline int add_item(struct work *work)
     if (work->item.code == last_code)
         work->item.identity = last_identity;
     else if (work->item.code && identify_item(work))
-        send_code(work);
+        send_if_new(work);
     __u64 count = work->head.count;
     barrier_var(count);
-    if (count >= MAX_INSTANT_ITEMS) {
+    if (count >= MAX_INSTANT_ITEMS || work->windows.read_count > MAX_READS) {
         work->head.flags |= PYTHON_READING_IS_CUT;
         return false;
     }
@@ -233,7 +293,8 @@ __noinline __u64 thread_of_state(struct work *work, __u64 state)
 {
     if (!work)
         return 0;
-    return python_thread_id(&work->interpreter.layout, &work->window, &work->walk, state);
+    return python_thread_id(&work->interpreter.layout, VIEW(work, WINDOW_COUNT), &work->walk,
+                            state);
 }
 
 // A thread has a state for each interpreter that it has been in. The one with frames is wanted.
@@ -241,7 +302,7 @@ __noinline int consider_state(struct work *work, __u64 state)
 {
     if (!work || !state || thread_of_state(work, state) != work->inner_tid)
         return false;
-    python_walk_begin(&work->interpreter.layout, &work->window, state, &work->walk);
+    python_walk_begin(&work->interpreter.layout, VIEW(work, WINDOW_COUNT), state, &work->walk);
     work->search.own = state;
     // From 3.15, a state always has one entry.
     work->search.is_found =
@@ -296,7 +357,8 @@ INLINE __u64 find_state(struct work *work, struct known_thread *thread)
 
 __noinline __u32 gil_flags(struct work *work, __u64 state)
 {
-    return work ? python_gil_flags(&work->interpreter.layout, &work->window, &work->walk, state)
+    return work ? python_gil_flags(&work->interpreter.layout, VIEW(work, WINDOW_COUNT), &work->walk,
+                                   state)
                 : 0;
 }
 
@@ -327,11 +389,13 @@ __noinline __u64 fingerprint_registers(void)
 
 INLINE void send_reading(struct work *work, struct known_thread *thread)
 {
-    work->window.size = work->item.code = work->item.identity = 0;
+    __builtin_memset(work->windows.sizes, 0, sizeof work->windows.sizes);
+    work->item.code = work->item.identity = 0;
     work->head = (struct python_reading_head){0};
     __u64 state = find_state(work, thread);
     if (state) {
         struct work *context = work;
+        work->windows.read_count = 0;
         bpf_loop(MAX_INSTANT_ITEMS + 1, walk_step, &context, 0);
         work->head.flags |= gil_flags(work, state);
     }
