@@ -1,6 +1,7 @@
 // A Python process whose memory is the input: its threads, frames, code objects and line tables, in
 // each layout. The input also serves as a reading, and as a version's description of itself.
 #include "fuzz.h"
+#include "runtimes/python/late.h"
 #include "runtimes/python/line_table.h"
 #include "runtimes/python/python.h"
 
@@ -19,29 +20,65 @@ static size_t read_input(const struct target_memory *memory, uint64_t address, v
     return size;
 }
 
-static void walk_once(struct python *python, struct cursor *in, struct cursor reading)
+static bool find_any_code(void *context, uint64_t address, struct code_range *range)
+{
+    *range = (struct code_range){0, UINT64_MAX};
+    return true;
+}
+
+// With a `base`, the thread is running, and has to be matched with a late reading.
+static void walk_once(struct python *python, struct cursor *in, struct cursor reading,
+                      uint64_t base)
 {
     uint64_t addresses[2 * NATIVE_FRAMES];
     uint64_t stack_pointers[2 * NATIVE_FRAMES];
     struct walk_trace trace = {addresses, 0, COUNT_OF(addresses), stack_pointers};
     for (size_t count = cursor_u8(in) % NATIVE_FRAMES; count; count--)
-        walk_trace_add(&trace, cursor_u8(in), 256 * (NATIVE_FRAMES - count));
+        walk_trace_add(&trace, cursor_u8(in), base + 256 * (NATIVE_FRAMES - count));
+    struct registers registers = {0};
+    for (unsigned number = 0; base && number < REGISTER_COUNT; number++)
+        register_set(&registers, number, base + 8 * (uint64_t)cursor_u8(in));
+    register_set(&registers, REGISTER_SP, trace.count ? stack_pointers[0] : 0);
+    const uint8_t *memory = python->runtime.memory.context;
     struct runtime_walk walk = {
         .trace = &trace,
         .ending = cursor_u8(in) % 2 ? STACK_CUT_DEPTH : STACK_WHOLE,
-        .registers = &(struct registers){0},
-        .copy = &(struct stack_memory){0},
-        .is_still = true,
+        .registers = &registers,
+        .copy = &(struct stack_memory){memory, base, MEMORY_BYTES},
+        .walker = &(struct walker){.find_code = find_any_code},
+        .is_still = !base,
         .reading = reading,
     };
     runtime_python.finish_walk(&python->runtime, &walk);
     assert(trace.count <= trace.capacity);
 }
 
+// A late reading of few frames, whose code is known.
+static void walk_with_late_reading(struct python *python, struct cursor *in, uint64_t base)
+{
+    SCOPED(buffer) struct buffer reading = {0};
+    struct python_reading_head head = {PYTHON_READING_IS_LATE, cursor_u8(in) % NATIVE_FRAMES};
+    buffer_append(&reading, &head, sizeof head);
+    for (uint32_t i = 0; i < head.count; i++) {
+        struct python_item item = {.address = base + 8 * (uint64_t)cursor_u8(in)};
+        item.code = item.identity = 8 * (uint64_t)cursor_u8(in);
+        item.offset = cursor_u8(in);
+        python_learn_code(python, &python->runtime.memory, &item);
+        buffer_append(&reading, &item, sizeof item);
+    }
+    python->runtime.time_ns = cursor_u8(in) + 1U;
+    buffer_fixed(&reading, cursor_u8(in), sizeof(uint64_t));
+    for (uint32_t i = 0; i < head.count; i++)
+        buffer_append(&reading, &(struct python_bytecode){base, 8 * (uint64_t)cursor_u8(in)},
+                      sizeof(struct python_bytecode));
+    walk_once(python, in, cursor_over(reading.items, reading.count), base);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct cursor in = cursor_over(data, size);
-    struct python_build build = {.is_known = true, .runtime = {8}, .code_type = {8}};
+    uint64_t base = size % 2 ? KIB(4) : 0; // a late reading takes nothing from the first page
+    struct python_build build = {.is_known = true, .runtime = {base + 8}, .code_type = {base + 8}};
     build.code.end = 200;
     build.evaluation[0].end = 100;
     uint64_t words[100] = {0, 0x030000f0 | (OLDEST_PYTHON_MINOR + cursor_u8(&in) % 7U) << 16};
@@ -55,8 +92,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     // Each byte is a word, in eights.
     uint64_t memory[MEMORY_BYTES / sizeof(uint64_t)];
     struct cursor contents = in;
-    for (size_t i = 0; i < COUNT_OF(memory); i++)
+    for (size_t i = 0; i < COUNT_OF(memory); i++) {
         memory[i] = (uint64_t)cursor_u8(&contents) * 8;
+        memory[i] += memory[i] ? base : 0;
+    }
     SCOPED(token_table) struct token_table tokens = {0};
     SCOPED(string_list) string_list notes = {0};
     struct python python = {{&runtime_python,
@@ -66,8 +105,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                              &tokens,
                              &notes,
                              {read_input, .context = memory}}};
-    walk_once(&python, &in, (struct cursor){0});
-    walk_once(&python, &in, contents);
+    walk_once(&python, &in, (struct cursor){0}, base);
+    walk_once(&python, &in, contents, base);
+    for (int i = 0; base && i < 2; i++)
+        walk_with_late_reading(&python, &in, base);
+    python_learn_pieces(&python, contents, &(struct python_item){.code = memory[0], .identity = 2});
     SCOPED(vector) python_threads threads = {0};
     python_list_threads(&python, &threads);
     assert(threads.count <= MAX_PYTHON_THREADS);

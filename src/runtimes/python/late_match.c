@@ -283,6 +283,7 @@ void python_weave_late(struct python *python, struct cursor reading, struct runt
         python_weave(python, NULL, walk);
         return;
     }
+    python->runtime.time_ns = python->runtime.time_ns ?: clock_now_ns();
     python->history = python->history ?: NEW(struct python_history);
     if (cursor_left(&reading))
         python_history_add(python, reading);
