@@ -212,6 +212,19 @@ def lost_event():
     asyncio.run(wait_for_nobody())
 
 
+async def block():
+    ready()
+    time.sleep(1000)
+
+
+async def wait_beside_blocker():
+    await asyncio.gather(asyncio.Event().wait(), block())
+
+
+def blocked_loop():
+    asyncio.run(wait_beside_blocker())
+
+
 def spin(seconds):
     end = time.thread_time() + seconds
     while time.thread_time() < end:

@@ -54,6 +54,7 @@ class Hung(Scenario):
             options = ["--sample-time", watch, "-o", self.file, "-p", target.pid]
             self.text = self.sonde("snapshot", *options, prefix=prefix).stdout
         finally:
+            target.send_signal(signal.SIGSTOP)  # or a pool would replace its workers
             for pid in [*children_of(target.pid), target.pid]:
                 os.kill(int(pid), signal.SIGKILL)
         self.tables = Profile(self.file, view="hang").tables
@@ -219,6 +220,11 @@ class Verdicts(Hung):
         finding = self.diagnose(PYTHON, "lost_event")
         self.assertEqual(finding["kind"], "all-waiting")
         self.assertRegex(finding["text"], "Task Task-1, in wait_for_nobody .* Event started at ")
+
+    def test_a_task_that_blocks_its_loop_leads_those_that_wait(self):
+        finding = self.diagnose(PYTHON, "blocked_loop")
+        self.assertRegex(finding["text"], r"in block \(python_hangs.py:\d+\), waits for a timer")
+        self.assertEqual([row["kind"] for row in self.tables["findings"]], ["sleeping", "tasks"])
 
     def test_ten_thousand_tasks_take_a_screen(self):
         self.diagnose(PYTHON, "tasks", 10000)

@@ -154,6 +154,7 @@ static void fill_findings(void *state, struct table_sink *sink)
         [FINDING_IO] = "io",
         [FINDING_CHILD] = "child",
         [FINDING_SLEEPING] = "sleeping",
+        [FINDING_TASKS_BEHIND] = "tasks",
         [FINDING_IDLE] = "idle",
     };
     struct hang *hang = state;

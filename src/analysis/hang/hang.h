@@ -23,6 +23,7 @@ enum finding_kind {
     FINDING_IO,
     FINDING_CHILD,
     FINDING_SLEEPING,
+    FINDING_TASKS_BEHIND, // one that runs, whose thread's finding says more
     FINDING_IDLE,
 };
 
@@ -59,6 +60,7 @@ struct task_group {
 struct hung_process {
     bool is_lively; // it has a thread or a task that is neither stuck nor idle
     bool has_stuck_tasks;
+    bool has_running_task;
     bool has_told_tasks; // a finding is about them
 };
 

@@ -215,6 +215,7 @@ static void judge_process(struct hang *hang, const struct task_group *first)
         return;
     enum finding_kind kind = !process->is_lively              ? FINDING_ALL_WAITING
                              : task->status.kind == WAIT_LOCK ? FINDING_TASKS_LOCK
+                             : process->has_running_task      ? FINDING_TASKS_BEHIND
                                                               : FINDING_TASKS;
     struct finding *finding = add_finding(hang, kind, task);
     if (kind == FINDING_ALL_WAITING)
@@ -228,6 +229,9 @@ void hang_find_stuck_tasks(struct hang *hang)
     link_holders(hang);
     find_cycles(hang);
     make_groups(hang);
+    VECTOR_EACH(group, &hang->task_groups)
+        hang_process(hang, group->first->pid)->has_running_task |=
+            rank_of(group->first) == RANK_RUNNING;
     SCOPED(map) struct map judged = {0};
     VECTOR_EACH(group, &hang->task_groups) {
         if (!map_put(&judged, group->first->pid)->number++)
@@ -239,8 +243,9 @@ void hang_find_waiting_tasks(struct hang *hang)
 {
     VECTOR_EACH(group, &hang->task_groups) {
         const struct hung_task *task = group->first;
+        const struct hung_process *process = hang_process(hang, task->pid);
         if ((rank_of(task) != RANK_WAITING && rank_of(task) != RANK_SLEEPING) ||
-            hang_process(hang, task->pid)->has_told_tasks)
+            process->has_told_tasks || process->has_running_task)
             continue;
         enum finding_kind kind = hang_finding_for((enum wait_kind)task->status.kind);
         tell_groups(hang, add_finding(hang, kind, task), group, rank_of(task));
