@@ -1,6 +1,7 @@
 // Turns the kernel's perf records into events.
 #include "base/proc.h"
 #include "capture/cpu/cpu_source.h"
+#include "runtimes/python/python.h"
 
 static void emit_loss(struct cpu_source *cpu, const char *what, uint64_t count, uint64_t since_ns)
 {
@@ -22,13 +23,15 @@ void cpu_note_overflow(struct cpu_source *cpu, enum ring_role role, uint64_t cou
     cpu->source.lost_count += count;
 }
 
-bool cpu_notice_runtimes(struct cpu_source *cpu, const struct task *task)
+void cpu_notice_runtimes(struct cpu_source *cpu, const struct task *task)
 {
-    if (!tracker_runtimes(cpu->tracker, task, cpu->time_ns).count)
-        return false;
-    ring_reader_set_prompt(cpu->reader, true);
+    struct runtime_list runtimes = tracker_runtimes(cpu->tracker, task, cpu->time_ns);
+    if (!runtimes.count)
+        return;
+    bool is_python = runtimes.count == 1 && python_among(runtimes.items, runtimes.count);
+    cpu->pace = is_python && cpu->pace != RING_PACE_PROMPT ? RING_PACE_PYTHON : RING_PACE_PROMPT;
+    ring_reader_set_pace(cpu->reader, cpu->pace);
     python_samples_notice(cpu->python, task);
-    return true;
 }
 
 static void emit_sample(struct cpu_source *cpu, struct task *task, struct built_stack built,

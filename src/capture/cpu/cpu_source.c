@@ -89,12 +89,13 @@ static void find_running_threads(struct cpu_source *cpu, pid_t pid)
 
 static void set_pace(struct cpu_source *cpu)
 {
-    bool has_runtime = false;
+    cpu->pace = RING_PACE_NATIVE;
     MAP_EACH(entry, tracker_tasks(cpu->tracker)) {
         const struct task *task = entry->value.pointer;
-        has_runtime |= !task->ended_ns && cpu_notice_runtimes(cpu, task);
+        if (!task->ended_ns)
+            cpu_notice_runtimes(cpu, task);
     }
-    ring_reader_set_prompt(cpu->reader, has_runtime);
+    ring_reader_set_pace(cpu->reader, cpu->pace);
 }
 
 static void list_attached(struct cpu_source *cpu)

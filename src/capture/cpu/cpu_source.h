@@ -28,6 +28,7 @@ struct cpu_source {
     struct journal *journal;
     struct event_set events;
     struct ring_reader *reader;
+    enum ring_pace pace;
 
     struct writer *writer;
     uint32_t stream;
@@ -54,8 +55,8 @@ void cpu_take_record(struct cpu_source *cpu, const struct perf_record *record);
 struct clock_feed_output cpu_feed_output(struct cpu_source *cpu);
 void cpu_note_overflow(struct cpu_source *cpu, enum ring_role role, uint64_t count,
                        uint64_t since_ns);
-// Gets ready for the runtimes in the task's process. False if it has none.
-bool cpu_notice_runtimes(struct cpu_source *cpu, const struct task *task);
+// Gets ready for the runtimes in the task's process, and lowers `pace` to what they need.
+void cpu_notice_runtimes(struct cpu_source *cpu, const struct task *task);
 // Does nothing unless waiting is recorded.
 void cpu_note_activity(struct cpu_source *cpu, uint32_t tid, enum activity activity,
                        uint64_t time_ns);

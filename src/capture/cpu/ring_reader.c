@@ -22,9 +22,7 @@
 #define MAX_BACKLOG_BYTES MIB(48)
 #define BATCH_BYTES MIB(1)
 enum {
-    HURRIED_POLL_MS = 2,
-    PROMPT_POLL_MS = 5,
-    MAX_POLL_MS = 40
+    HURRIED_POLL_MS = 2
 };
 
 // Offsets in a sample with RING_SAMPLE_TYPE, and from the end of any other record.
@@ -51,7 +49,7 @@ struct ring_reader {
     int ready_fd;
     int finish_fd;
     atomic_bool finishing;
-    atomic_bool is_prompt;
+    _Atomic unsigned longest_poll_ms;
     _Atomic(const struct sample_watcher *) watcher;
     _Atomic pid_t tid;
     pthread_t thread;
@@ -269,9 +267,9 @@ static void *read_rings(void *argument)
         uint64_t limit_ns = clock_now_ns() - SETTLING_NS;
         if (merge_rings(reader, heap, limit_ns, limit_ns - sent_ns >= IDLE_BATCH_NS))
             sent_ns = limit_ns;
-        timeout_ms = limit_ns < reader->last_exec_ns + HURRY_NS ? HURRIED_POLL_MS
-                     : reader->is_prompt                        ? PROMPT_POLL_MS
-                                         : (int)min_u64(2 * (uint64_t)timeout_ms, MAX_POLL_MS);
+        timeout_ms = limit_ns < reader->last_exec_ns + HURRY_NS
+                         ? HURRIED_POLL_MS
+                         : (int)min_u64(2 * (uint64_t)timeout_ms, reader->longest_poll_ms);
     }
     merge_rings(reader, heap, clock_now_ns(), true);
     queue_close(reader->full);
@@ -284,6 +282,7 @@ struct error *ring_reader_start(const ring_set *rings, struct perf_layout layout
     struct ring_reader *reader = NEW(struct ring_reader);
     reader->rings = rings;
     reader->layout = layout;
+    reader->longest_poll_ms = RING_PACE_NATIVE;
     reader->full = queue_create(MAX_BACKLOG_BYTES);
     reader->spare = queue_create(2);
     reader->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -322,9 +321,9 @@ void ring_reader_destroy(struct ring_reader *reader)
     free(reader);
 }
 
-void ring_reader_set_prompt(struct ring_reader *reader, bool is_prompt)
+void ring_reader_set_pace(struct ring_reader *reader, enum ring_pace pace)
 {
-    reader->is_prompt = is_prompt;
+    reader->longest_poll_ms = pace;
 }
 
 pid_t ring_reader_watch(struct ring_reader *reader, const struct sample_watcher *watcher)

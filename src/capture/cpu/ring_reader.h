@@ -47,9 +47,15 @@ MUST_USE struct error *ring_reader_start(const ring_set *rings, struct perf_layo
                                          struct ring_reader **result);
 void ring_reader_destroy(struct ring_reader *reader);
 
-// A prompt reader passes records on within 5 ms instead of 40. The reader of a language's runtime
-// needs that, since it looks at the target's memory, which moves on.
-void ring_reader_set_prompt(struct ring_reader *reader, bool is_prompt);
+// How soon records are passed on. The reader of a language's runtime looks at the target's memory,
+// which moves on. Python's frames are read before that, and only their names have to wait.
+enum ring_pace {
+    RING_PACE_NATIVE = 40, // in milliseconds
+    RING_PACE_PYTHON = 10,
+    RING_PACE_PROMPT = 5,
+};
+
+void ring_reader_set_pace(struct ring_reader *reader, enum ring_pace pace);
 
 struct sample_watcher {
     void *context;
