@@ -51,9 +51,13 @@ class Verdict:
         return max(abs(self.paths[path] / total - share) for path, share in shares.items())
 
 
-# Gives each stack of a recording, frame by frame, with how many samples have it.
+# Gives each stack of a recording, frame by frame, with how many samples have it once the paths run.
 QUERY = """SELECT stack, ending, samples, function, module
-    FROM (SELECT stack, ending, count(*) AS samples FROM sample GROUP BY 1, 2), frames(stack)
+    FROM (
+        SELECT stack, ending, count(*) AS samples FROM sample
+        WHERE time_ns >= (SELECT min(time_ns) FROM sample, frames(stack) WHERE function = 'run')
+        GROUP BY 1, 2
+    ), frames(stack)
     ORDER BY stack, ending, depth DESC"""
 
 
