@@ -30,6 +30,24 @@ static struct cursor array_at(const struct v8_code_reader *reader, v8_value arra
     return v8_memo_bytes(reader->memo, reader->objects, array, V8_ARRAY_HEADER);
 }
 
+// An item of an array of values, as a strong reference; 0 if it has none.
+static v8_value item_at(const struct v8_code_reader *reader, v8_value array, uint64_t index)
+{
+    const v8_value weak = 2;
+    const struct v8_object *object = object_at(reader, array);
+    uint64_t offset = V8_ARRAY_HEADER + V8_WORD * index;
+    if (index >= v8_field(object, V8_ARRAY_LENGTH) >> 32)
+        return 0;
+    return ~weak & (offset < sizeof object->bytes ? v8_field(object, offset)
+                                                  : v8_read_field(reader->objects, array, offset));
+}
+
+static v8_value bytecode_of(const struct v8_code_reader *reader, v8_value function)
+{
+    union map_value *known = map_put(&reader->memo->bytecodes, function);
+    return known->number = known->number ?: v8_bytecode_of_function(reader->objects, function);
+}
+
 static const struct v8_function *function_at(const struct v8_code_reader *reader, v8_value address)
 {
     return v8_function_at(reader->memo, reader->scripts, reader->objects, address);
@@ -192,8 +210,7 @@ static frame_token token_of_maglev_call(const struct v8_code_reader *reader,
         return 0;
 
     v8_value data = v8_field(object, layout->code_data);
-    v8_value start =
-        v8_read_item(objects, data, FIRST_DEOPTIMIZATION_ENTRY + 3 * (uint64_t)entry + 1);
+    v8_value start = item_at(reader, data, FIRST_DEOPTIMIZATION_ENTRY + 3 * (uint64_t)entry + 1);
     struct cursor translations =
         array_at(reader, v8_field(object_at(reader, data), V8_ARRAY_HEADER));
     struct v8_call_frame frames[MAX_INLINING];
@@ -202,12 +219,12 @@ static frame_token token_of_maglev_call(const struct v8_code_reader *reader,
         v8_field(object_at(reader, data), V8_ARRAY_HEADER + V8_WORD * layout->literals_index);
     frame_token token = 0;
     for (size_t i = 0; i < count; i++) {
-        v8_value address = unwrapped(reader, v8_read_item(objects, literals, frames[i].literal));
+        v8_value address = unwrapped(reader, item_at(reader, literals, frames[i].literal));
         const struct v8_function *function = function_at(reader, address);
         if (!function)
             return 0;
-        int64_t position = position_in_bytecode(reader, v8_bytecode_of_function(objects, address),
-                                                frames[i].bytecode_offset);
+        int64_t position =
+            position_in_bytecode(reader, bytecode_of(reader, address), frames[i].bytecode_offset);
         token = v8_function_token(function, position, reader->tokens, token);
     }
     return token;
@@ -247,7 +264,7 @@ static struct v8_code read_optimised(const struct v8_code_reader *reader,
         inlined[depth].function =
             literal == UINT32_MAX
                 ? function
-                : function_at(reader, unwrapped(reader, v8_read_item(objects, literals, literal)));
+                : function_at(reader, unwrapped(reader, item_at(reader, literals, literal)));
         if (!inlined[depth].function)
             return (struct v8_code){0};
         position = call;

@@ -20,6 +20,7 @@ void v8_memo_cleanup(struct v8_memo *memo)
     free_blocks(&memo->objects);
     free_blocks(&memo->functions);
     map_cleanup(&memo->owners);
+    map_cleanup(&memo->bytecodes);
     map_cleanup(&memo->pages);
     vector_free(&memo->extents);
     memo->array_bytes = 0;

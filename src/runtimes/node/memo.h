@@ -17,6 +17,7 @@ struct v8_memo {
     struct map objects;
     struct map arrays;
     struct map functions;                  // each a heap block: a struct v8_function
+    struct map bytecodes;                  // of functions
     struct map pages;                      // that are known to be the heap's
     struct map owners;                     // the function of each bytecode
     VECTOR(struct v8_code_extent) extents; // in order

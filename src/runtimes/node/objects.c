@@ -62,20 +62,6 @@ v8_value v8_read_field(const struct v8_objects *objects, v8_value object, uint64
     return v8_is_object(object) ? target_word(objects->memory, object - 1 + offset) : 0;
 }
 
-static uint64_t length_of(const struct v8_objects *objects, v8_value array)
-{
-    v8_value length = v8_read_field(objects, array, V8_ARRAY_LENGTH);
-    return v8_is_integer(length) ? length >> 32 : 0;
-}
-
-v8_value v8_read_item(const struct v8_objects *objects, v8_value array, uint64_t index)
-{
-    const v8_value weak = 2;
-    return index < length_of(objects, array)
-               ? v8_read_field(objects, array, V8_ARRAY_HEADER + V8_WORD * index) & ~weak
-               : 0;
-}
-
 void v8_read_bytes(const struct v8_objects *objects, v8_value array, size_t header,
                    struct buffer *bytes)
 {

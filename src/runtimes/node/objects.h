@@ -58,8 +58,6 @@ static inline v8_value v8_field(const struct v8_object *object, size_t offset)
 
 // One word of an object, whatever its type; 0 if it cannot be read.
 v8_value v8_read_field(const struct v8_objects *objects, v8_value object, uint64_t offset);
-// An item of an array of values, as a strong reference; 0 if it has none.
-v8_value v8_read_item(const struct v8_objects *objects, v8_value array, uint64_t index);
 // Replaces `bytes` with the contents of an array of bytes, or with nothing.
 void v8_read_bytes(const struct v8_objects *objects, v8_value array, size_t header,
                    struct buffer *bytes);
