@@ -56,5 +56,7 @@ def cases(folder: pathlib.Path) -> Iterable[Case]:
             functools.partial(read_profile, folder),
             charged_function,
             # V8's profiler gives a collection no stack, and does not see itself write its file.
-            uncharged=frozenset({"v8::internal::Heap::CollectGarbage", "node::RunAtExit"}),
+            uncharged=frozenset(
+                {"v8::internal::Heap::CollectGarbage", "node::Environment::RunAtExitCallbacks"}
+            ),
         )
