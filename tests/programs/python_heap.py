@@ -163,6 +163,13 @@ def much():
         keep(30, 10_000)
 
 
+def with_buffers():
+    for _ in range(30):
+        time.sleep(0.01)
+        keep(500)
+        bytes(50_000_000)
+
+
 def serve():
     """Each line of its input is a statement."""
     print("ready", flush=True)

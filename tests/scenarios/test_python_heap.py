@@ -67,7 +67,8 @@ class EachVersion(PythonHeap):
                 self.assertGreater(len(large), 11)
                 self.assertEqual({line for line in ours if ours[line] > 10_000}, set(large))
                 for line, size in large.items():
-                    self.assertAlmostEqual(ours[line] / size, 1, delta=0.005, msg=f"line {line}")
+                    # A free list holds up to 100 objects, which may be of another line.
+                    self.assertAlmostEqual(ours[line], size, delta=5000, msg=f"line {line}")
                 dropped = line_of("python_heap.py", "# dropped")
                 self.assertGreater(by_line(profile, "peak_bytes")[dropped], 900_000)
                 # Nothing is counted again, as a block or as a mapping.
@@ -139,6 +140,11 @@ class Settings(PythonHeap):
         self.assertEqual(profile.tables["growth"][0]["line"], KEEP)
         suppressed = [row["pattern"] for row in profile.tables["suppressions"]]
         self.assertEqual(sum("Python" in pattern for pattern in suppressed), 2)
+
+    def test_a_passing_buffer_is_not_growth(self):
+        profile = self.record_function(PYTHON, "with_buffers")
+        self.assertEqual(profile.tables["growth"][0]["line"], KEEP)
+        self.assertGreater(profile.tables["peak"][0]["peak_bytes"], 50_000_000)
 
     def test_threads_that_outlive_the_interpreter(self):
         self.record_function(PYTHON, "outlived")

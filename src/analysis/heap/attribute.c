@@ -31,6 +31,16 @@ static bool is_allocators_frame(const struct analysis_context *context, frame_id
     return (roles & FUNCTION_OF_ALLOCATOR) && !(roles & FUNCTION_IS_GENERIC);
 }
 
+frame_id heap_python_frame(const struct catalog *catalog, stack_id stack)
+{
+    for (; stack; stack = catalog_stack(catalog, stack)->parent) {
+        frame_id frame = catalog_stack(catalog, stack)->frame;
+        if (catalog_frame(catalog, frame)->kind == FRAME_PYTHON)
+            return frame;
+    }
+    return 0;
+}
+
 // Whether it is a line of native code that the user may have written.
 static bool is_own_native_line(const struct analysis_context *context, struct heap_site site,
                                frame_id frame)
@@ -53,12 +63,8 @@ static struct heap_site charge_to_python(const struct analysis_context *context,
     if (!STARTS_WITH(allocator, "PyMem_", "PyObject_") &&
         is_own_native_line(context, site, site_frame))
         return site;
-    for (; stack; stack = catalog_stack(catalog, stack)->parent) {
-        frame_id frame = catalog_stack(catalog, stack)->frame;
-        if (catalog_frame(catalog, frame)->kind == FRAME_PYTHON)
-            return site_at(context, frame, 0);
-    }
-    return site;
+    frame_id frame = heap_python_frame(catalog, stack);
+    return frame ? site_at(context, frame, 0) : site;
 }
 
 // The innermost function that is not the allocator's. Where all are, or with --all-frames, the
@@ -100,6 +106,7 @@ static void place(struct heap_profile *profile, struct heap_cell *cell)
     site.function =
         site.function ?: function_table_marker(context->functions, FRAME_NAME_UNKNOWN, "");
     site.is_file_mapping = cell->is_file_mapping;
+    site.is_anonymous_mapping = cell->is_anonymous_mapping;
     cell->site = pool_intern(&profile->sites, &site);
 }
 

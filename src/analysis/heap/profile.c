@@ -147,6 +147,43 @@ static void begin_holder(struct holder *holder)
     of[HEAP_FOREIGN_FREES] = of[HEAP_MAPPINGS] = of[HEAP_MAPPED_BYTES] = of[HEAP_PEAK_BYTES] = 0;
 }
 
+// Python makes large buffers for a moment, as for each read of a socket, and the last of those is
+// often the crest. Such blocks are new then, and many like them have come and gone, in any thread.
+// They are no growth.
+static void drop_passing_blocks(struct heap_profile *profile)
+{
+    SCOPED(map) struct map places = {0}; // in `sums`, by stack and size; from 1
+    SCOPED(vector)
+    VECTOR(struct blocks_at_crest {
+        double allocations;
+        double blocks;
+        double births_ns;
+    }) sums = {0};
+    vector_extend(&sums, profile->cells.count + 1);
+    VECTOR_EACH(cell, &profile->cells) {
+        if (cell->is_anonymous_mapping)
+            continue;
+        keep_shares(profile, &cell->holder);
+        uint64_t *place = &map_put(&places, cell_key(cell->stack, 0, cell->size_class))->number;
+        *place = *place ?: places.count;
+        struct blocks_at_crest *sum = &sums.items[*place];
+        sum->allocations += cell->holder.tally.of[HEAP_ALLOCATIONS];
+        sum->blocks += cell->holder.at_crest.blocks;
+        sum->births_ns += cell->holder.at_crest.births_ns;
+    }
+    double crest_ns = (double)(profile->crest.time_ns - profile->context->begin_ns);
+    VECTOR_EACH(cell, &profile->cells) {
+        if (cell->is_anonymous_mapping || cell->holder.at_crest.held_bytes < 1)
+            continue;
+        const struct blocks_at_crest *sum =
+            &sums.items[map_put(&places, cell_key(cell->stack, 0, cell->size_class))->number];
+        if (sum->allocations >= 10 * sum->blocks &&
+            sum->births_ns >= 0.95 * sum->blocks * crest_ns &&
+            heap_python_frame(profile->context->catalog, cell->stack))
+            cell->holder.at_crest.held_bytes = 0;
+    }
+}
+
 static void finish_cell(struct heap_profile *profile, struct heap_cell *cell)
 {
     struct holder *holder = &cell->holder;
@@ -352,6 +389,8 @@ static struct error *heap_finish(void *state)
     struct heap_profile *profile = state;
     pass_time(profile, profile->end_ns);
     close_interval(profile);
+    if (profile->crest.is_teardown)
+        drop_passing_blocks(profile);
     VECTOR_EACH(cell, &profile->cells)
         finish_cell(profile, cell);
     return heap_profile_attribute(profile);

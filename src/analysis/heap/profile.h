@@ -70,7 +70,9 @@ struct heap_site {
     function_id function;
     string_id file;
     uint32_t line;
-    uint32_t is_file_mapping;
+    // One line of Python may both allocate and map.
+    uint16_t is_file_mapping;
+    uint16_t is_anonymous_mapping;
 };
 
 // The memory of all the processes at one moment.
@@ -210,6 +212,9 @@ void heap_suppress(struct heap_profile *profile, struct heap_cell *cell, size_t 
 void runtime_blocks_suppress(struct heap_profile *profile);
 // Whether this is the loader calling libstdc++'s initialiser, which has no name once stripped.
 bool heap_is_library_start(const char *callee_module, const struct function *caller);
+
+// The innermost frame of Python's, or 0.
+frame_id heap_python_frame(const struct catalog *catalog, stack_id stack);
 
 // Finds each cell's site and path, applies suppressions, adds up, and judges the quality.
 MUST_USE struct error *heap_profile_attribute(struct heap_profile *profile);
