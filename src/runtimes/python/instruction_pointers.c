@@ -83,3 +83,44 @@ void python_vote_for_pointers(const struct python_pointers *pointers,
         pointers->site->votes[pointers->items[i].location] +=
             python_points_into(pointers->items[i].value, bytecode);
 }
+
+// Where the copy has an address to return to in the evaluating function, or 0.
+static uint64_t find_return_slot(const struct runtime *runtime, const struct stack_memory *copy,
+                                 uint64_t entry, uint64_t *return_address)
+{
+    const struct python_build *build = runtime->file;
+    uint64_t step = entry ? -sizeof(uint64_t) : sizeof(uint64_t);
+    for (uint64_t at = entry ?: copy->address; stack_read(copy, at, return_address); at += step) {
+        uint64_t address = return_address_strip(*return_address) - runtime->bias;
+        if (address_range_has(build->evaluation[0], address) ||
+            address_range_has(build->evaluation[1], address))
+            return at;
+    }
+    return 0;
+}
+
+void python_search_pointers(struct map *sites, const struct runtime *runtime,
+                            const struct runtime_walk *walk, uint64_t entry,
+                            struct python_bytecode bytecode, struct python_pointers *pointers)
+{
+    pointers->count = 0;
+    uint64_t word;
+    uint64_t slot = find_return_slot(runtime, walk->copy, entry, &word);
+    if (!slot)
+        return;
+    // With a link register, the slot may be anywhere in the callee's frame.
+    if (!HAS_LINK_REGISTER) {
+        struct registers registers = {0};
+        register_set(&registers, REGISTER_PC, word);
+        register_set(&registers, REGISTER_SP, slot + sizeof word);
+        python_list_pointers(sites, runtime, walk, 1, &registers, pointers);
+    }
+    // The first callee that needs the register saves it. Words further in may be stale.
+    for (uint64_t at = HAS_LINK_REGISTER && entry ? entry : slot; stack_read(walk->copy, at, &word);
+         at -= sizeof word) {
+        if (python_points_into(word, bytecode)) {
+            pointers->items[pointers->count++] = (struct python_pointer){word};
+            return;
+        }
+    }
+}

@@ -35,6 +35,12 @@ void python_list_pointers(struct map *sites, const struct runtime *runtime,
 // Tells which code the sample turned out to be in.
 void python_vote_for_pointers(const struct python_pointers *pointers,
                               struct python_bytecode bytecode);
+// For a walk that did not get as far as the interpreter, as from BLAS: looks in the copy of the
+// stack for the call that the evaluation with that entry has made, and gives what it left there.
+// `entry` is 0 for the innermost, in 3.9. These are only good enough to confirm a reading.
+void python_search_pointers(struct map *sites, const struct runtime *runtime,
+                            const struct runtime_walk *walk, uint64_t entry,
+                            struct python_bytecode bytecode, struct python_pointers *pointers);
 void python_call_sites_cleanup(struct map *sites);
 
 // The part that depends on the CPU: a bit for each slot that the code seems to store or load.

@@ -60,21 +60,31 @@ static bool is_surely_evaluation(const struct matching *matching, size_t index)
            is_in_range(matching, build->evaluation[1], index);
 }
 
+static bool is_at(const struct matching *matching, const struct python_place *place,
+                  uint64_t pointer)
+{
+    return pointer - place->bytecode.start - (uint64_t)place->item.offset <=
+           (matching->python->layout.minor < 11 ? MAX_OLD_ADVANCE_BYTES : MAX_ADVANCE_BYTES);
+}
+
+static bool is_cut(const struct runtime_walk *walk)
+{
+    return walk->ending == STACK_CUT_DEPTH || walk->ending == STACK_CUT_NO_RULE;
+}
+
 // Whether an evaluation that has called out is at the place's instruction. Its registers have been
 // saved between its own frame and that of the evaluation inside it, or else are still the leaf's.
 static bool rests_at(const struct matching *matching, const struct python_place *place,
                      size_t inner, size_t outer)
 {
     const struct runtime_walk *walk = matching->walk;
-    uint64_t instruction = place->bytecode.start + (uint64_t)place->item.offset;
-    uint64_t most = matching->python->layout.minor < 11 ? MAX_OLD_ADVANCE_BYTES : MAX_ADVANCE_BYTES;
     for (uint64_t at = walk->trace->stack_pointers[inner], word;
          at < walk->trace->stack_pointers[outer + 1]; at += sizeof word) {
-        if (!stack_read(walk->copy, at, &word) || word - instruction <= most)
+        if (!stack_read(walk->copy, at, &word) || is_at(matching, place, word))
             return true;
     }
     for (unsigned number = 0; !inner && number < REGISTER_COUNT; number++) {
-        if (walk->registers->values[number] - instruction <= most)
+        if (is_at(matching, place, walk->registers->values[number]))
             return true;
     }
     return false;
@@ -111,8 +121,7 @@ static bool fits(const struct matching *matching, const struct python_place *top
         while (top && !top->item.code)
             top = python_place(matching->history, top->caller);
     }
-    return !top || matching->walk->ending == STACK_CUT_DEPTH ||
-           matching->walk->ending == STACK_CUT_NO_RULE;
+    return !top || is_cut(matching->walk);
 }
 
 static frame_token token_at(const struct matching *matching, const struct python_place *place,
@@ -243,6 +252,21 @@ static void take_fresh_reading(struct matching *matching, size_t index)
     }
 }
 
+// Takes the fresh reading if the sample's stack shows that its innermost frame had made that call.
+static void confirm_fresh_reading(struct matching *matching)
+{
+    struct python_place *fresh = matching->fresh;
+    const struct python_item *entry = &end_of_evaluation(matching, fresh)->item;
+    struct python_pointers pointers;
+    python_search_pointers(&matching->history->call_sites, &matching->python->runtime,
+                           matching->walk, entry->code ? 0 : entry->address, fresh->bytecode,
+                           &pointers);
+    for (size_t i = 0; i < pointers.count; i++) {
+        if (is_at(matching, fresh, pointers.items[i].value))
+            matching->best = (struct choice){SAME_LINE_AND_PATH, fresh, fresh->item.offset};
+    }
+}
+
 static bool has_fresh_reading(const struct python *python)
 {
     return python->history->latest.tid == (uint32_t)python->runtime.memory.tid &&
@@ -279,7 +303,7 @@ static void list_choice(const struct matching *matching, struct python_reading *
 void python_weave_late(struct python *python, struct cursor reading, struct runtime_walk *walk)
 {
     size_t index = python_next_evaluation(python, walk->trace, 0);
-    if (index == walk->trace->count || !walk->walker) {
+    if (!walk->walker || (index == walk->trace->count && !is_cut(walk))) {
         python_weave(python, NULL, walk);
         return;
     }
@@ -298,6 +322,10 @@ void python_weave_late(struct python *python, struct cursor reading, struct runt
         match_evaluation(&matching, python_next_evaluation(python, walk->trace, index + 1));
     if (!matching.best.grounds)
         take_fresh_reading(&matching, index);
+    matching.evaluation = matching.best.grounds ? matching.evaluation : index;
+    if (!matching.best.grounds && matching.fresh && index &&
+        (index == walk->trace->count || fits(&matching, matching.fresh)))
+        confirm_fresh_reading(&matching);
     if (matching.best.grounds)
         list_choice(&matching, &python->reading);
     python_weave(python, matching.best.grounds ? &python->reading : NULL, walk);
