@@ -63,7 +63,7 @@ QUERY = """SELECT stack, ending, samples, function, module
 
 def judge_rows(rows: Iterable[Mapping[str, str | int]], verdict: Verdict) -> Verdict:
     """Takes the rows of QUERY."""
-    stacks = collections.defaultdict(list)
+    stacks: dict[tuple[object, object, int], list[str]] = collections.defaultdict(list)
     for row in rows:
         frames = stacks[row["stack"], row["ending"], int(row["samples"])]
         name = ZLIB if str(row["module"]).startswith("libz.") else str(row["function"])
