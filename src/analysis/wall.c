@@ -4,9 +4,11 @@
 #include "analysis/cpu/profile.h"
 #include "analysis/kernel/wakers.h"
 #include "analysis/lock_holders.h"
+#include "analysis/source_file.h"
 #include "analysis/wall_evidence.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "read/source_lines.h"
 
 struct parts {
     uint64_t ns[THREAD_STATE_COUNT];
@@ -240,6 +242,65 @@ static void fill_functions(void *state, struct table_sink *sink)
     }
 }
 
+struct line_tally {
+    struct pool keys;
+    struct ranking order;
+    VECTOR(struct parts) parts; // by key
+};
+
+static void add_to_line(struct line_tally *lines, const struct analysis_context *context,
+                        frame_id frame, enum thread_state part, uint64_t ns)
+{
+    uint32_t line = line_key_intern(&lines->keys, context->catalog, context->functions, frame);
+    if (!line)
+        return;
+    vector_extend(&lines->parts, lines->keys.count);
+    lines->parts.items[line].ns[part] += ns;
+    ranking_add(&lines->order, line, (struct cost){0, ns});
+}
+
+static void add_up_lines(const struct wall *wall, struct line_tally *lines)
+{
+    const struct analysis_context *context = wall->context;
+    SCOPED(memory)
+    struct calling_frames *by_stack =
+        calling_frames_find(&wall->tree, context->catalog, context->functions);
+    for (enum thread_state part = 0; part < THREAD_STATE_COUNT; part++) {
+        VECTOR_EACH(row, &wall->evidence.stacks[stacks_kind_of(part)].rows) {
+            const struct wall_thread *thread = &wall->evidence.threads.items[row->key >> 32];
+            uint64_t ns = wall_share_ns(thread, context->filter, part, row->cost);
+            add_to_line(lines, context, by_stack[(stack_id)row->key].own, part, ns);
+            add_to_line(lines, context, by_stack[(stack_id)row->key].library, part, ns);
+        }
+    }
+    ranking_sort(&lines->order);
+}
+
+static void fill_lines(void *state, struct table_sink *sink)
+{
+    const struct wall *wall = state;
+    const struct analysis_context *context = wall->context;
+    struct line_tally lines = {0};
+    pool_init(&lines.keys, sizeof(struct line_key));
+    add_up_lines(wall, &lines);
+    VECTOR_EACH(row, &lines.order.rows) {
+        const struct line_key *key = pool_get(&lines.keys, (uint32_t)row->key);
+        const struct function *function =
+            function_table_get(context->functions, (function_id)key->function);
+        SCOPED(memory)
+        char *file = source_path_map(&context->options->source_maps,
+                                     catalog_string(context->catalog, key->file));
+        if (is_shown(wall, row->cost.weight) &&
+            !SINK_ROW(sink, cell_text(file), cell_number(key->line), cell_text(function->label),
+                      PART_CELLS(row->cost.weight, lines.parts.items[row->key].ns),
+                      cell_bool(function_is_own(function)), cell_text(function->language)))
+            break;
+    }
+    pool_cleanup(&lines.keys);
+    ranking_cleanup(&lines.order);
+    vector_free(&lines.parts);
+}
+
 static void fill_stacks(void *state, struct table_sink *sink)
 {
     struct wall *wall = state;
@@ -295,6 +356,19 @@ static const struct table_maker functions_table = {
     fill_functions,
 };
 
+static const struct table_maker lines_table = {
+    {"lines", "Source lines, with the libraries that they call",
+     (const struct column[]){{"file", COLUMN_TEXT, COLUMN_KEY},
+                             {"line", COLUMN_ID, COLUMN_KEY},
+                             {"function", COLUMN_TEXT, COLUMN_LABEL},
+                             PART_COLUMNS,
+                             {"is_own", COLUMN_BOOL, COLUMN_DETAIL},
+                             LANGUAGE_DETAIL_COLUMN,
+                             {0}}},
+    fill_lines,
+    .when_empty = "It has only lines of Python, Java and JavaScript.",
+};
+
 static const struct table_maker stacks_table = {
     {"stacks", "Whole stacks",
      (const struct column[]){{"comm", COLUMN_TEXT, COLUMN_KEY},
@@ -317,6 +391,7 @@ const struct analysis analysis_wall = {
     .take_states = wall_take_states,
     .finish = wall_finish,
     .destroy = wall_destroy,
-    .tables = (const struct table_maker *const[]){&threads_table, &functions_table, &holders_table,
-                                                  &wakers_table, &stacks_table, NULL},
+    .tables =
+        (const struct table_maker *const[]){&threads_table, &functions_table, &lines_table,
+                                            &holders_table, &wakers_table, &stacks_table, NULL},
 };

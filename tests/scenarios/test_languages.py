@@ -178,6 +178,15 @@ class Waiting(Languages):
         command = [PYTHON, self.checkout("app"), 100, 0]
         self.profile = self.record(*command, flags=["--wall"], view="wall", prefix=AS_ORDINARY)
 
+    def test_a_wait_goes_to_its_line(self):
+        line = max(self.profile.tables["lines"], key=lambda row: row["blocked_ns"])
+        with timing():
+            self.assertEqual(
+                (line["function"], line["line"], line["is_own"]),
+                ("Reader.run", line_of("packing.py", "the reader's wait"), True),
+            )
+            self.assertAlmostEqual(line["blocked_ns"], 100e6, delta=20e6)
+
     @needs_perf
     def test_explain_names_the_programs_function_and_not_a_librarys(self):
         options = ["--tid", self.profile.tables["threads"][0]["tid"], "--begin", "1ms"]
