@@ -182,14 +182,14 @@ static void write_rows(const struct lock_holders *holders, struct table_sink *si
         frame_id frame = (frame_id)row->key;
         struct locations places = catalog_locations(catalog, frame);
         struct location place = places.count ? *places.items : (struct location){0};
-        const char *function =
-            frame ? function_table_get(context->functions,
-                                       *function_table_of_frame(context->functions, frame).ids)
-                        ->label
-                  : "[holder not seen]";
+        const struct function *function =
+            function_table_get(context->functions,
+                               frame ? *function_table_of_frame(context->functions, frame).ids : 0);
         if (!SINK_ROW(sink, cell_text(catalog_string(catalog, (string_id)(row->key >> 32))),
-                      cell_text(function), cell_text(catalog_string(catalog, place.file)),
-                      cell_number_if(place.line, place.line), cell_number(row->cost.weight)))
+                      cell_text(frame ? function->label : "[holder not seen]"),
+                      cell_text(catalog_string(catalog, place.file)),
+                      cell_number_if(place.line, place.line), cell_number(row->cost.weight),
+                      cell_text(function->language)))
             return;
     }
 }

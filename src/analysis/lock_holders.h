@@ -11,7 +11,7 @@
         {"function", COLUMN_TEXT, COLUMN_KEY | COLUMN_LABEL},               \
         {"file", COLUMN_TEXT, COLUMN_KEY | COLUMN_DETAIL},                  \
         {"line", COLUMN_ID, COLUMN_KEY},                                    \
-        {"caused_ns", COLUMN_NS, COLUMN_MEASURE}, {0}}, flags}
+        {"caused_ns", COLUMN_NS, COLUMN_MEASURE}, LANGUAGE_DETAIL_COLUMN, {0}}, flags}
 // clang-format on
 
 // Reads the recording again. The filters choose the waits; any thread may be their holder.

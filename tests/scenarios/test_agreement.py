@@ -368,6 +368,18 @@ class Filters(Reading):
         ]
         self.assertEqual(amounts[:5], [])
 
+    def test_every_table_of_functions_has_their_language(self):
+        checked = set()
+        for view in ("cpu", "wall", "heap", "calls", "trace"):
+            for table in self.views()[view]:
+                arguments = ["report", view, EVERY_SOURCE, "--table", table, "--format", "csv"]
+                columns = self.sonde(*arguments, status=None).stdout.partition("\n")[0].split(",")
+                # A histogram's rows are bins.
+                if "function" in columns and table != "histogram":
+                    self.assertEqual(columns[-1], "language", (view, table))
+                    checked.add(view)
+        self.assertEqual(len(checked), 5)
+
     def test_a_refusal_names_the_filter_and_a_summary_leaves_the_view_out(self):
         refusal = "the sched view cannot be filtered by --focus"
         self.assertIn(
