@@ -2,6 +2,11 @@
 
 #include "runtimes/java/z_references.h"
 
+enum {
+    MAX_Z_PARTITIONS = 64,
+    Z_PARTITION_STRIDE = 4096,
+};
+
 // A space is filled from its bottom to its top. `place` holds its address.
 static uint64_t space_used(const struct jvm *jvm, uint64_t place, uint64_t bottom, uint64_t top)
 {
@@ -29,6 +34,17 @@ static uint64_t serial_used(const struct jvm *jvm, uint64_t heap)
            space_used(jvm, old + at->serial_tenured, at->serial_bottom, at->serial_top);
 }
 
+// From Java 25 on, ZGC has a partition for each node of memory.
+static uint64_t z_partitions_used(const struct jvm *jvm, uint64_t heap)
+{
+    const struct vm_layout *at = &jvm->at;
+    uint64_t first = jvm_word(jvm, heap + at->z_heap + at->z_allocator + at->z_partitions);
+    uint64_t used = 0;
+    for (uint64_t i = min_u64(jvm_number(jvm, at->z_partition_count, 4), MAX_Z_PARTITIONS); i--;)
+        used += jvm_word(jvm, first + i * Z_PARTITION_STRIDE + at->z_partition_used);
+    return used;
+}
+
 uint64_t java_heap_used_bytes(const struct jvm *jvm)
 {
     const struct vm_layout *at = &jvm->at;
@@ -50,5 +66,5 @@ uint64_t java_heap_used_bytes(const struct jvm *jvm)
         return jvm_word(jvm, heap + at->x_heap + at->x_allocator + at->x_used);
     if (at->uses_z && at->z_used)
         return jvm_word(jvm, heap + at->z_heap + at->z_allocator + at->z_used);
-    return 0;
+    return at->uses_z && at->z_partitions ? z_partitions_used(jvm, heap) : 0;
 }

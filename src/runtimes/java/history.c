@@ -17,16 +17,20 @@ static void look(struct jvm *jvm)
 {
     struct jvm_history *history = &jvm->history;
     uint64_t now_ns = clock_now_ns();
-    uint64_t heap = 0;
-    history->has_ended = !target_read(&jvm->runtime.memory, jvm->at.java_heap, &heap, sizeof heap);
+    uint64_t heap = history->counts_address ? 0 : jvm_word(jvm, jvm->at.java_heap);
+    if (heap)
+        history->counts_address = heap + jvm->at.collection_count;
+    // The count of full collections follows that of all.
+    uint64_t counts = 0;
+    history->has_ended = !target_read(
+        &jvm->runtime.memory, history->counts_address ?: jvm->at.java_heap, &counts, sizeof counts);
+    counts = history->counts_address ? counts : 0;
     if (history->has_ended)
         return;
     if (jvm->version <= 17 && now_ns - history->room_checked_ns > ROOM_INTERVAL_NS) {
         history->is_short_of_room = code_cache_is_short_of_room(jvm);
         history->room_checked_ns = now_ns;
     }
-    // The count of full collections follows that of all.
-    uint64_t counts = jvm_word(jvm, heap + jvm->at.collection_count);
     uint32_t collections = (uint32_t)counts - history->collection_count;
     uint32_t full_collections = (uint32_t)(counts >> 32) - history->full_collection_count;
     bool is_late = excess_u64(now_ns, history->moment_ns) > LEAST_CONCURRENT_CYCLE_NS;

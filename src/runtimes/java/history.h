@@ -28,6 +28,7 @@ struct look {
 // All zeros is empty.
 struct jvm_history {
     VECTOR(struct look) looks;
+    uint64_t counts_address; // 0 until there is a heap
     uint32_t collection_count;
     uint32_t full_collection_count;
     uint64_t room_checked_ns;

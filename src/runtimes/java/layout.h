@@ -164,6 +164,9 @@
     OPTIONAL(z_heap, "ZCollectedHeap::_heap")                                                     \
     OPTIONAL(z_allocator, "ZHeap::_page_allocator")                                               \
     OPTIONAL(z_used, "ZPageAllocator::_used")                                                     \
+    OPTIONAL(z_partitions, "ZPageAllocator::_partitions")                                         \
+    OPTIONAL(z_partition_count, "ZNUMA::_count")                                                  \
+    OPTIONAL(z_partition_used, "ZPartition::_used")                                               \
     OPTIONAL(x_heap, "XCollectedHeap::_heap")                                                     \
     OPTIONAL(x_allocator, "XHeap::_page_allocator")                                               \
     OPTIONAL(x_used, "XPageAllocator::_used")

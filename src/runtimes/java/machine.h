@@ -44,9 +44,9 @@ struct caller_guesses {
     uint64_t method; // that is being entered, or 0
 };
 
-// For an interrupted adapter, which moves the return address about.
-void machine_guess_in_adapter(const struct stack_memory *copy, const struct frame_state *frame,
-                              struct caller_guesses *guesses);
+// For an adapter, which moves the return address about. False if it needs more registers.
+bool machine_guess_in_adapter(const struct blob *blob, const struct stack_memory *copy,
+                              const struct frame_state *frame, struct caller_guesses *guesses);
 // For the interrupted interpreter. False if its frame is whole, and so there is no need to guess.
 bool machine_guess_in_interpreter(const struct code_cache *cache, const struct blob *blob,
                                   const struct stack_memory *copy, const struct frame_state *frame,

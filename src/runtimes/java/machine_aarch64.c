@@ -99,9 +99,10 @@ bool machine_follows_call(const struct blob *blob, uint64_t pc, uint64_t *target
     return is_direct || (last & 0xfffffc1fU) == 0xd63f0000U; // blr
 }
 
-void machine_guess_in_adapter(const struct stack_memory *copy, const struct frame_state *frame,
-                              struct caller_guesses *guesses)
+bool machine_guess_in_adapter(const struct blob *blob, const struct stack_memory *copy,
+                              const struct frame_state *frame, struct caller_guesses *guesses)
 {
+    return true;
 }
 
 // Where a method's entry starts to build its frame; its end if it builds none.

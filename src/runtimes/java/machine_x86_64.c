@@ -6,7 +6,9 @@
 enum {
     ANY = -1, // in a pattern
     END = -2,
+    PUSH_RAX = 0x50,
     PUSH_RBP = 0x55,
+    POP_RAX = 0x58,
     POP_RBP = 0x5d,
     LEAVE = 0xc9,
     RET = 0xc3,
@@ -15,6 +17,7 @@ enum {
     FIXED_FRAME_BYTES = 72, // of the interpreter, below the frame pointer
     MAX_SETUP_BYTES = 256,
     MAX_EXIT_BYTES = 48,
+    MAX_SAVING_BYTES = 512,
     MAX_ARGUMENT_BYTES = 4096,
 };
 
@@ -142,31 +145,59 @@ static uint64_t word_at(const struct stack_memory *copy, uint64_t address)
 
 // While room is made for arguments or locals, the return address is on top of the stack or in rax,
 // and the caller's stack pointer is in r13.
-static void guess_from_caller_sp(const struct stack_memory *copy, const uint64_t *registers,
+static void guess_from_caller_sp(uint64_t top, const uint64_t *registers,
                                  struct caller_guesses *guesses)
 {
     uint64_t caller_sp = registers[CALLER_SP_REGISTER];
-    add_guess(guesses, word_at(copy, registers[REGISTER_SP]), caller_sp, registers[REGISTER_FP]);
+    add_guess(guesses, top, caller_sp, registers[REGISTER_FP]);
     add_guess(guesses, registers[REGISTER_RAX], caller_sp, registers[REGISTER_FP]);
 }
 
-void machine_guess_in_adapter(const struct stack_memory *copy, const struct frame_state *frame,
-                              struct caller_guesses *guesses)
+// To call the JVM, an adapter saves every register, and keeps its stack pointer in r13 meanwhile.
+static bool is_saving_state(const struct blob *blob, uint64_t pc)
+{
+    for (uint64_t at = pc; at > blob->code_start && pc - at < MAX_SAVING_BYTES; at--) {
+        if (CODE_IS(blob, at - 3, 0x49, 0x8b, 0xe5)) // mov rsp, r13
+            return false;
+        if (CODE_IS(blob, at - 4, 0x48, 0x83, 0xe4, 0xf0, 0x9c)) // and rsp, -16; pushf
+            return true;
+    }
+    return false;
+}
+
+bool machine_guess_in_adapter(const struct blob *blob, const struct stack_memory *copy,
+                              const struct frame_state *frame, struct caller_guesses *guesses)
 {
     const uint64_t *registers = frame->registers.values;
     uint64_t sp = registers[REGISTER_SP];
-    if (frame->registers.known != ALL_REGISTERS)
-        return;
-    if (registers[CALLER_SP_REGISTER] - sp < MAX_ARGUMENT_BYTES)
-        guess_from_caller_sp(copy, registers, guesses);
-    add_guess(guesses, word_at(copy, sp), sp + 8, registers[REGISTER_FP]);
+    if (!register_is_known(&frame->registers, CALLER_SP_REGISTER))
+        return false;
+    if (is_saving_state(blob, registers[REGISTER_PC])) {
+        uint64_t saved_sp = registers[CALLER_SP_REGISTER];
+        add_guess(guesses, word_at(copy, saved_sp), saved_sp + 8, registers[REGISTER_FP]);
+    }
+    if (guesses->count || frame->registers.known != ALL_REGISTERS)
+        return true;
+    // From "pop rax" or "sub rsp" until rax is stored, the top of the stack is from earlier calls.
+    uint64_t pc = registers[REGISTER_PC];
+    bool lacks_r13 = CODE_IS(blob, pc - 1, POP_RAX, 0x4c, 0x8b, 0xec); // mov r13, rsp
+    bool is_stale = lacks_r13 || CODE_IS(blob, pc - 4, POP_RAX, 0x4c, 0x8b, 0xec) ||
+                    CODE_IS(blob, pc - 1, POP_RAX, 0x48, ANY, 0xec) ||     // sub rsp, N
+                    CODE_IS(blob, pc, 0x48, 0x83, 0xe4, 0xf0, PUSH_RAX) || // and rsp, -16
+                    CODE_IS(blob, pc, PUSH_RAX) ||
+                    CODE_IS(blob, pc, 0x48, 0x89, 0x04, 0x24); // mov [rsp], rax
+    uint64_t top = is_stale ? 0 : word_at(copy, sp);
+    if (!lacks_r13 && registers[CALLER_SP_REGISTER] - sp - 1 < MAX_ARGUMENT_BYTES)
+        guess_from_caller_sp(top, registers, guesses);
+    add_guess(guesses, top, sp + 8, registers[REGISTER_FP]);
     add_guess(guesses, registers[REGISTER_RAX], sp, registers[REGISTER_FP]);
+    return true;
 }
 
 // Where a method's entry starts to build its frame; its end if it builds none.
 static uint64_t find_setup(const struct blob *blob, const struct method_entry *entry)
 {
-    static const uint8_t setup[] = {0x50, PUSH_RBP, SET_FP}; // from "push rax"
+    static const uint8_t setup[] = {PUSH_RAX, PUSH_RBP, SET_FP};
     struct cursor code = blob_code(blob, entry->start, entry->end);
     const uint8_t *found = memmem(code.at, cursor_left(&code), setup, sizeof setup);
     return found ? entry->start + (uint64_t)(found - code.at) : entry->end;
@@ -181,7 +212,7 @@ static bool guess_in_entry(const struct blob *blob, const struct method_entry *e
     uint64_t fp = registers[REGISTER_FP];
     uint64_t setup = find_setup(blob, entry);
     if (pc <= setup + 1)
-        guess_from_caller_sp(copy, registers, guesses);
+        guess_from_caller_sp(word_at(copy, sp), registers, guesses);
     else if (pc == setup + 2)
         add_guess(guesses, word_at(copy, sp + 8), registers[CALLER_SP_REGISTER], fp);
     else if (pc < setup + MAX_SETUP_BYTES && fp - sp < FIXED_FRAME_BYTES)

@@ -67,6 +67,14 @@ static bool can_be_caller(const struct step *step, const struct frame_state *cal
            is_listed_return(step->jvm, *blob, pc);
 }
 
+// Whether the call that returns to `pc` is known to have been of the frame's own blob.
+static bool is_called_from(const struct step *step, const struct blob *caller, uint64_t pc)
+{
+    uint64_t target;
+    return machine_follows_call(caller, pc, &target) && target >= step->blob->code_start &&
+           target < step->blob->code_end;
+}
+
 // Takes the step if the guess holds up.
 static bool try_caller(const struct step *step, const struct frame_state *caller)
 {
@@ -74,8 +82,14 @@ static bool try_caller(const struct step *step, const struct frame_state *caller
     if (value_of(caller, REGISTER_SP) - value_of(step->frame, REGISTER_SP) > MAX_FRAME_BYTES ||
         !can_be_caller(step, caller, &blob))
         return false;
-    if (blob->kind == BLOB_METHOD &&
-        is_listed_return(step->jvm, blob, value_of(caller, REGISTER_PC))) {
+    uint64_t pc = value_of(caller, REGISTER_PC);
+    uint64_t target;
+    if (blob->kind == BLOB_METHOD && !is_listed_return(step->jvm, blob, pc)) {
+        // Only calls of stubs are not listed.
+        if ((step->blob->kind != BLOB_STUB && step->blob->kind != BLOB_CONTINUATION) ||
+            (machine_follows_call(blob, pc, &target) && target && !is_called_from(step, blob, pc)))
+            return false;
+    } else if (blob->kind == BLOB_METHOD) {
         struct frame_state next = *caller;
         if (unwind_rule_step(whole_frame_rule(blob->frame_bytes), step->copy, &next) == STEP_DONE &&
             !can_be_caller(step, &next, &blob))
@@ -170,10 +184,8 @@ static bool try_direct_caller(const struct step *step, struct unwind_rule rule)
     if (unwind_rule_step(rule, step->copy, &caller) != STEP_DONE)
         return false;
     uint64_t pc = value_of(&caller, REGISTER_PC);
-    uint64_t target;
     const struct blob *blob = code_cache_find(step->jvm, pc - 1);
-    return blob && machine_follows_call(blob, pc, &target) && target >= step->blob->code_start &&
-           target < step->blob->code_end && try_caller(step, &caller);
+    return blob && is_called_from(step, blob, pc) && try_caller(step, &caller);
 }
 
 static bool try_library_caller(const struct step *step, struct unwind_rule rule)
@@ -192,23 +204,6 @@ static struct unwind_rule pushed_rule(uint32_t pushed_bytes)
     return (struct unwind_rule){(int32_t)pushed_bytes + 8, 0, -8, RULE_FROM_SP};
 }
 
-// An adapter that calls the JVM saves all registers, and first of all a copy of the return address.
-static bool try_saved_state(const struct step *step)
-{
-    uint64_t sp = value_of(step->frame, REGISTER_SP);
-    uint64_t word;
-    uint64_t lower;
-    for (uint32_t at = 0; at < MAX_SAVED_STATE_BYTES && stack_read(step->copy, sp + at, &word);
-         at += 8) {
-        for (uint32_t gap = 16; gap <= 48 && code_cache_has(&step->jvm->code, word); gap += 8) {
-            if (stack_read(step->copy, sp + at - gap, &lower) && lower == word &&
-                try_rule(step, pushed_rule(at)))
-                return true;
-        }
-    }
-    return false;
-}
-
 static bool guess_from_stub(const struct step *step)
 {
     const struct frame_state *frame = step->frame;
@@ -222,8 +217,6 @@ static bool guess_from_stub(const struct step *step)
     if ((blob->frame_bytes && try_rule(step, whole_frame_rule(blob->frame_bytes))) ||
         try_direct_caller(step, FRAME_POINTER_RULE))
         return true;
-    if (blob->kind == BLOB_ADAPTER)
-        return !HAS_LINK_REGISTER && try_saved_state(step);
     if (frame->interrupted &&
         (try_rule(step, NO_FRAME_RULE) || try_library_caller(step, NO_FRAME_RULE)))
         return true;
@@ -256,13 +249,17 @@ static enum step_result step_from_stub(const struct step *step)
             frame->token = token_table_marker(step->jvm->runtime.tokens, FRAMES_ON_HEAP);
             return try_rule(step, FRAME_POINTER_RULE) ? STEP_DONE : give_up(step);
         }
-    } else if (step->blob->kind == BLOB_ADAPTER) {
-        struct caller_guesses guesses = {0};
-        machine_guess_in_adapter(step->copy, frame, &guesses);
-        if (try_guesses(step, &guesses) == STEP_DONE)
-            return STEP_DONE;
     }
     return guess_from_stub(step) ? STEP_DONE : give_up(step);
+}
+
+static enum step_result step_from_adapter(const struct step *step)
+{
+    struct caller_guesses guesses = {0};
+    hide(step);
+    if (!machine_guess_in_adapter(step->blob, step->copy, step->frame, &guesses))
+        return STEP_NEEDS_REGISTER;
+    return try_guesses(step, &guesses);
 }
 
 // 0 if the method is not known, or the address is not of its bytecodes.
@@ -339,6 +336,8 @@ enum step_result java_step(struct jvm *jvm, const struct stack_memory *copy,
         return step_from_compiled(&step);
     case BLOB_INTERPRETER:
         return step_from_interpreted(&step);
+    case BLOB_ADAPTER:
+        return step_from_adapter(&step);
     default:
         return step_from_stub(&step);
     }

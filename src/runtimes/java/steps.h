@@ -7,7 +7,7 @@
 // At a call that the JVM lists, the step is certain. Anywhere else it is a guess, which stands only
 // if it comes to a return address from which the next step comes to another.
 //
-// Limit: a guess looks at most 1 KiB up the stack, or 4 KiB from an adapter.
+// Limit: a guess looks at most 1 KiB up the stack.
 #pragma once
 
 #include "runtimes/java/jvm.h"
