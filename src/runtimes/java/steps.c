@@ -214,13 +214,18 @@ static bool guess_from_stub(const struct step *step)
     if (frame->interrupted && edge.kind != RULE_NONE &&
         (try_rule(step, edge) || try_library_caller(step, edge)))
         return true;
-    if ((blob->frame_bytes && try_rule(step, whole_frame_rule(blob->frame_bytes))) ||
-        try_direct_caller(step, FRAME_POINTER_RULE))
+    // A stub builds its frame bit by bit, so only at a call is it known to be whole. Elsewhere a
+    // return address may be left from earlier calls, and counts only if it is from this stub's.
+    struct unwind_rule whole = whole_frame_rule(blob->frame_bytes);
+    if ((!frame->interrupted && blob->frame_bytes && try_rule(step, whole)) ||
+        try_direct_caller(step, FRAME_POINTER_RULE) ||
+        (blob->frame_bytes && try_direct_caller(step, whole)))
         return true;
-    if (frame->interrupted &&
-        (try_rule(step, NO_FRAME_RULE) || try_library_caller(step, NO_FRAME_RULE)))
+    if (frame->interrupted && (try_direct_caller(step, NO_FRAME_RULE) ||
+                               (!blob->frame_bytes && try_library_caller(step, NO_FRAME_RULE))))
         return true;
-    for (uint32_t pushed = 0; !HAS_LINK_REGISTER && pushed < MAX_SEARCH_BYTES; pushed += 8) {
+    for (uint32_t pushed = 0; !HAS_LINK_REGISTER && !blob->frame_bytes && pushed < MAX_SEARCH_BYTES;
+         pushed += 8) {
         if (try_direct_caller(step, pushed_rule(pushed)))
             return true;
     }
