@@ -4,7 +4,7 @@
 #
 #   cross.sh build aarch64    build/aarch64/bin/sonde, and what --on sends, in build/lib/sonde/aarch64
 #   cross.sh lint aarch64     clang-tidy on the files for that CPU
-#   cross.sh guest aarch64    a kernel and a shell, in build/guest/aarch64
+#   cross.sh guest aarch64    a kernel, a shell and Python, in build/guest/aarch64
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
@@ -70,14 +70,17 @@ lint() {
 }
 
 fetch_guest() {
-    [[ -f $GUEST/vmlinuz ]] && return
+    [[ -f $GUEST/python3 ]] && return
     update_lists
-    local kernel
+    local kernel python
     kernel=$(apt-cache "${APT[@]}" depends linux-image-cloud-arm64 | awk '/Depends/ { print $2; exit }')
-    unpack "$GUEST/unpacked" "$kernel" busybox-static
+    python=$(basename "$(readlink -f /usr/bin/python3)")
+    unpack "$GUEST/unpacked" "$kernel" busybox-static "$python-minimal" libexpat1
     mv "$GUEST/unpacked/bin/busybox" "$GUEST/busybox"
     find "$GUEST/unpacked" -regex '.*/virtio\(\|_ring\|_mmio\|_console\)\.ko' -exec mv {} "$GUEST" \;
     mv "$GUEST"/unpacked/boot/vmlinuz-* "$GUEST/vmlinuz"
+    find "$GUEST/unpacked" -name libexpat.so.1 -exec cp {} "$GUEST" \;
+    mv "$GUEST/unpacked/usr/bin/$python" "$GUEST/python3"
     rm -r "$GUEST/unpacked"
 }
 

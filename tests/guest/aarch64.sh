@@ -33,3 +33,17 @@ step interrupted user "stopped_wait signal"
 step deadlock user "sonde timeout --sample-time 200ms -o deadlock.sonde 1 hangs ring 2"
 step snapshot root "hangs lost_wake_up 2 & sleep 0.5; sonde snapshot --sample-time 0 -o snapshot.sonde -p \$!; kill \$!"
 step goroutines user "gopher deadlock 0 & sleep 0.5; sonde snapshot --sample-time 0 -p \$!; kill \$!"
+
+export PYTHONHOME=/ PYTHONPATH=/bin/modules.zip
+record python_root root "-F 199 python3 -S /bin/alternating.py 1"
+record python_user user "python3 -S /bin/alternating.py 1"
+cat >/tmp/lock.py <<'EOT'
+import _thread
+def twice(lock):
+    with lock:
+        print(len(bytearray(1 << 20)), flush=True)
+        __debug__ and lock.acquire()
+twice(_thread.allocate_lock())
+EOT
+record python_heap user "--heap python3 -OS /tmp/lock.py"
+step python_lock user "python3 -S /tmp/lock.py >locked & until [ -s locked ]; do sleep 0.2; done; sonde snapshot --sample-time 0 -p \$!; kill \$!"

@@ -9,8 +9,9 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+import zipfile
 
-from harness import ROOT, SHARED, SONDE, Profile, Scenario, run
+from harness import PROGRAMS, ROOT, SHARED, SONDE, Profile, Scenario, run
 from timing import timing
 
 HERE = pathlib.Path(__file__).resolve().parent
@@ -24,7 +25,22 @@ ARM_LIBRARIES = [
     pathlib.Path("/usr/aarch64-linux-gnu/lib"),
     ARM_BUILD / "sysroot/usr/lib/aarch64-linux-gnu",
     ARM_BUILD / "sysroot/lib/aarch64-linux-gnu",
+    ARM_GUEST,
 ]
+PYTHON = "/usr/bin/python3"
+
+
+def python_files():
+    """alternating.py, and the modules that it needs. They are compiled, since emulation is slow."""
+    script = """import json, sys, threading, encodings.ascii
+print(*[getattr(module, "__cached__", "") for module in sys.modules.values()])"""
+    cache = SHARED / "compiled"
+    listed = run(PYTHON, "-ES", "-X", f"pycache_prefix={cache}", "-c", script).stdout
+    with zipfile.ZipFile(SHARED / "modules.zip", "w") as archive:
+        for path in set(listed.split()):
+            name = pathlib.Path(path).relative_to(cache).parts[3:]
+            archive.write(path, re.sub(r"\.cpython-\d+", "", "/".join(name)))
+    return [archive.filename, PROGRAMS / "alternating.py"]
 
 
 def install(root, program):
@@ -36,7 +52,7 @@ def install(root, program):
 
 def install_arm(root, program, folder="bin"):
     shutil.copy(program, root / folder)
-    for name in re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", program).stdout):
+    for name in re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", program, status=None).stdout):
         if not (root / "lib" / name).exists():
             install_arm(root, next(p / name for p in ARM_LIBRARIES if (p / name).exists()), "lib")
 

@@ -1,8 +1,10 @@
 """sonde on Arm, and this machine's sonde recording there. aarch64.sh does it all in one boot."""
+import json
 import shutil
 
 from harness import PROGRAMS, ROOT, SHARED, Profile, build, parts_printed, run
-from machine import ARM_BUILD, HERE, GuestScenario, run_in_arm_guest
+from machine import ARM_BUILD, ARM_GUEST, HERE, GuestScenario, python_files, run_in_arm_guest
+from alternation import QUERY, Verdict, judge_rows
 from timing import timing
 
 
@@ -50,7 +52,7 @@ class Arm(GuestScenario):
             HERE / "stopped_wait.c",
             *core,
             "-o",
-            programs[-1]
+            programs[-1],
         )
         programs.append(build_for_arm("leak.c"))
         probes = ["-I", ROOT / "include", ARM_BUILD / "lib/libsonde-probe.a"]
@@ -61,9 +63,9 @@ class Arm(GuestScenario):
             ROOT / "examples/pipeline.c",
             *probes,
             "-o",
-            programs[-1]
+            programs[-1],
         )
-        programs.append(build_go_for_arm())
+        programs += [build_go_for_arm(), ARM_GUEST / "python3", *python_files()]
         remote = ["-F", "299", "--symbols", shape.parent, "--", "shape-on-target", "900"]
         cls.results = run_in_arm_guest("aarch64.sh", programs, remote)
 
@@ -103,6 +105,21 @@ class Arm(GuestScenario):
         with timing():
             self.assertIn("[vdso]", [row["module"] for row in profile.tables["modules"]])
         self.assert_whole(profile, "main", "through_vdso", "clock_gettime", share=0.4)
+
+    def test_pythons_samples(self):
+        for step in ("python_root", "python_user"):
+            self.log(step)
+            found = self.sonde("query", "--format", "json", QUERY, self.results / f"{step}.sonde")
+            verdict = judge_rows(json.loads(found.stdout)["tables"]["result"], Verdict())
+            self.assertFalse(verdict.impossible, step)
+            with timing():
+                self.assertGreater(sum(verdict.paths.values()), 0.8 * verdict.total, verdict)
+
+    def test_pythons_heap_and_locks(self):
+        sites = self.profile("python_heap", view="heap").tables["sites"]
+        self.assertIn(("twice", 4), [(row["function"], row["line"]) for row in sites])
+        with timing():
+            self.assertRegex(self.log("python_lock"), r"in twice \(lock.py:5\), waits for Lock")
 
     def test_stripped_go(self):
         profile = self.profile("go")

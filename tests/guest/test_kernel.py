@@ -1,28 +1,12 @@
 """`record --kernel` on a whole machine and on a cgroup, with an older kernel."""
-import zipfile
-
-from harness import PROGRAMS, SHARED, build, run
-from machine import GuestScenario, run_in_guest
-
-PYTHON = "/usr/bin/python3"
-
-
-def pack_modules():
-    """Those of the standard library that alternating.py needs."""
-    script = """import json, sys, threading, encodings.ascii
-print(*[getattr(module, "__file__", "") for module in sys.modules.values()])"""
-    with zipfile.ZipFile(SHARED / "modules.zip", "w") as archive:
-        for path in set(run(PYTHON, "-S", "-c", script).stdout.split()):
-            archive.write(path, path.split("/", 4)[4])
-    return archive.filename
+from harness import build
+from machine import PYTHON, GuestScenario, python_files, run_in_guest
 
 
 class GuestKernel(GuestScenario):
     @classmethod
     def setUpClass(cls):
-        cls.results = run_in_guest(
-            "kernel.sh", build("kernel.c"), PYTHON, pack_modules(), PROGRAMS / "alternating.py"
-        )
+        cls.results = run_in_guest("kernel.sh", build("kernel.c"), PYTHON, *python_files())
 
     def tables(self, step, view, *options):
         return self.profile(step, *options, view=view).tables

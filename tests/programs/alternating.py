@@ -143,7 +143,7 @@ def main():
     start_s, start_cpu_s = time.monotonic(), time.process_time()
     spent, rounds = run(float(sys.argv[1]))
     took = {"elapsed_s": time.monotonic() - start_s, "cpu_s": time.process_time() - start_cpu_s}
-    shares = {path.__name__: ns / sum(spent.values()) for path, ns in spent.items()}
+    shares = {path.__name__: ns / (sum(spent.values()) or 1) for path, ns in spent.items()}
     print(json.dumps({"shares": shares, "rounds": rounds, **took}), flush=True)
 
 
