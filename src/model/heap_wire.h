@@ -35,10 +35,10 @@ enum heap_tag {
     HEAP_GREETING,                        // HEAP_WIRE_VERSION; first of a thread in each visit
     HEAP_BYPASSED,                        // it loads a library that binds to libc's allocator
     HEAP_STACK_PART,                      // how many words came before it; words
-    HEAP_STACK_END, // heap_process_origin; how many native frames, enum stack_ending,
-                    // and whether any may be of generated code
-    HEAP_SHUTDOWN,  // Python is about to free everything and exit; the thread waits, and no more
-                    // comes
+    // heap_process_origin; how many native frames, enum stack_ending, and whether any of them may
+    // be of generated code
+    HEAP_STACK_END,
+    HEAP_SHUTDOWN, // Python is about to free everything; the thread waits, and nothing follows
 };
 
 enum heap_free_flag {

@@ -30,6 +30,7 @@ def every_kind():
     """Python recycles some kinds of objects, and tracemalloc alone sees that. So one kind is made
     at a time, after a collection has emptied the free lists."""
     gc.collect()
+    gc.disable()  # without a GIL, it keeps 8 KiB, from whichever line it last ran in
     numbers = list(range(COUNT))
     kept.append(numbers)
     kept.append(["item %d" % number for number in numbers])

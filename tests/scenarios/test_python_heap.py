@@ -67,8 +67,7 @@ class EachVersion(PythonHeap):
                 self.assertGreater(len(large), 11)
                 self.assertEqual({line for line in ours if ours[line] > 10_000}, set(large))
                 for line, size in large.items():
-                    # A free list holds up to 100 objects, which may be of another line.
-                    self.assertAlmostEqual(ours[line], size, delta=5000, msg=f"line {line}")
+                    self.assertAlmostEqual(ours[line], size, delta=size / 200, msg=f"line {line}")
                 dropped = line_of("python_heap.py", "# dropped")
                 self.assertGreater(by_line(profile, "peak_bytes")[dropped], 900_000)
                 # Nothing is counted again, as a block or as a mapping.
