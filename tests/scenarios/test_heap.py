@@ -427,6 +427,7 @@ class Agent(HeapScenario):
             dladdr dlerror dlopen dlsym environ getauxval getpagesize getpid memchr
             memcpy memmove memset stpcpy strchr strlen strncmp strncpy strrchr strstr
             pthread_getcpuclockid pthread_self strcpy strcspn strspn mempcpy strnlen wcslen
+            bcmp memcmp strcmp program_invocation_short_name __progname
         """.split()
         needed = re.findall(r" U (\w+)", run("nm", "-D", AGENT).stdout)
         self.assertIn("dlsym", needed)
