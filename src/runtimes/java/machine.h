@@ -33,6 +33,8 @@ static inline struct unwind_rule whole_frame_rule(uint32_t bytes)
 
 // The rule for an instruction of a prologue or an epilogue; RULE_NONE for any other.
 struct unwind_rule machine_edge_rule(const struct blob *blob, uint64_t pc);
+// How much is about to be popped from the top of a frame, where that is plain to see.
+uint32_t machine_pushed_bytes(const struct blob *blob, uint64_t pc);
 struct instruction_flow machine_decode(const struct blob *blob, uint64_t pc);
 // Whether a call ends at `pc`. Sets `target` to what it calls, or to 0 if that is not known.
 bool machine_follows_call(const struct blob *blob, uint64_t pc, uint64_t *target);

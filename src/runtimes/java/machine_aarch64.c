@@ -73,6 +73,11 @@ struct unwind_rule machine_edge_rule(const struct blob *blob, uint64_t pc)
                                           : (struct unwind_rule){.kind = RULE_NONE};
 }
 
+uint32_t machine_pushed_bytes(const struct blob *blob, uint64_t pc)
+{
+    return 0;
+}
+
 // A branch has its distance, in instructions, in that many bits from that one up.
 static uint64_t target_of(uint64_t pc, uint32_t instruction, unsigned first, unsigned bits)
 {

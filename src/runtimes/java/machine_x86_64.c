@@ -18,7 +18,6 @@ enum {
     MAX_SETUP_BYTES = 256,
     MAX_EXIT_BYTES = 48,
     MAX_SAVING_BYTES = 512,
-    MAX_ARGUMENT_BYTES = 4096,
 };
 
 #define SET_FP 0x48, 0x8b, 0xec // mov rbp, rsp
@@ -112,6 +111,17 @@ struct unwind_rule machine_edge_rule(const struct blob *blob, uint64_t pc)
     return rule;
 }
 
+uint32_t machine_pushed_bytes(const struct blob *blob, uint64_t pc)
+{
+    uint32_t bytes = 0;
+    for (; bytes < 8 * REGISTER_COUNT; bytes += 8) {
+        pc += CODE_IS(blob, pc, 0x41);
+        if ((number_at(blob, pc++, 1) & 0xf8) != POP_RAX)
+            break;
+    }
+    return bytes;
+}
+
 struct instruction_flow machine_decode(const struct blob *blob, uint64_t pc)
 {
     return instruction_flow_infer(blob_code(blob, pc, blob->code_end), pc);
@@ -165,6 +175,17 @@ static bool is_saving_state(const struct blob *blob, uint64_t pc)
     return false;
 }
 
+// On its way to the interpreter, an adapter puts its caller's stack pointer in r13.
+static bool has_set_caller_sp(const struct blob *blob, uint64_t pc)
+{
+    for (uint64_t at = pc; at > blob->code_start && pc - at < MAX_SAVING_BYTES; at--) {
+        if (CODE_IS(blob, at - 4, POP_RAX, 0x4c, 0x8b, 0xec) ||  // mov r13, rsp
+            CODE_IS(blob, at - 5, 0x4c, 0x8d, 0x6c, 0x24, 0x08)) // lea r13, [rsp+8]
+            return true;
+    }
+    return false;
+}
+
 bool machine_guess_in_adapter(const struct blob *blob, const struct stack_memory *copy,
                               const struct frame_state *frame, struct caller_guesses *guesses)
 {
@@ -180,15 +201,17 @@ bool machine_guess_in_adapter(const struct blob *blob, const struct stack_memory
         return true;
     // From "pop rax" or "sub rsp" until rax is stored, the top of the stack is from earlier calls.
     uint64_t pc = registers[REGISTER_PC];
-    bool lacks_r13 = CODE_IS(blob, pc - 1, POP_RAX, 0x4c, 0x8b, 0xec); // mov r13, rsp
-    bool is_stale = lacks_r13 || CODE_IS(blob, pc - 4, POP_RAX, 0x4c, 0x8b, 0xec) ||
+    bool is_stale = CODE_IS(blob, pc - 1, POP_RAX, 0x4c, 0x8b, 0xec) || // mov r13, rsp
+                    CODE_IS(blob, pc - 4, POP_RAX, 0x4c, 0x8b, 0xec) ||
                     CODE_IS(blob, pc - 1, POP_RAX, 0x48, ANY, 0xec) ||     // sub rsp, N
                     CODE_IS(blob, pc, 0x48, 0x83, 0xe4, 0xf0, PUSH_RAX) || // and rsp, -16
                     CODE_IS(blob, pc, PUSH_RAX) ||
                     CODE_IS(blob, pc, 0x48, 0x89, 0x04, 0x24); // mov [rsp], rax
     uint64_t top = is_stale ? 0 : word_at(copy, sp);
-    if (!lacks_r13 && registers[CALLER_SP_REGISTER] - sp - 1 < MAX_ARGUMENT_BYTES)
+    if (has_set_caller_sp(blob, pc)) {
         guess_from_caller_sp(top, registers, guesses);
+        return true;
+    }
     add_guess(guesses, top, sp + 8, registers[REGISTER_FP]);
     add_guess(guesses, registers[REGISTER_RAX], sp, registers[REGISTER_FP]);
     return true;

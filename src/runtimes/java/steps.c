@@ -5,6 +5,7 @@
 
 enum {
     MAX_SEARCH_BYTES = 1024,
+    MAX_STUB_PUSHED_BYTES = 32,
     MAX_SAVED_STATE_BYTES = 4096,
     MAX_FRAME_BYTES = 1 << 20,
     CALL_STUB_REACH = 256, // its code is this close to the address that Java returns to
@@ -166,7 +167,7 @@ static enum step_result step_from_compiled(const struct step *step)
     if (frame->interrupted && edge.kind != RULE_NONE && try_rule(step, edge))
         return STEP_DONE;
     // Slow paths push registers on top of the frame, and a poll's runs after it is gone.
-    if (try_rule(step, whole_frame_rule(blob->frame_bytes)) ||
+    if (try_rule(step, whole_frame_rule(blob->frame_bytes + machine_pushed_bytes(blob, pc))) ||
         (frame->interrupted && try_rule(step, NO_FRAME_RULE)))
         return STEP_DONE;
     for (uint32_t pushed = 8; !step->jvm->history.has_ended && pushed < MAX_SEARCH_BYTES;
@@ -224,13 +225,16 @@ static bool guess_from_stub(const struct step *step)
     if (frame->interrupted && (try_direct_caller(step, NO_FRAME_RULE) ||
                                (!blob->frame_bytes && try_library_caller(step, NO_FRAME_RULE))))
         return true;
-    for (uint32_t pushed = 0; !HAS_LINK_REGISTER && !blob->frame_bytes && pushed < MAX_SEARCH_BYTES;
-         pushed += 8) {
+    uint64_t fp = value_of(frame, REGISTER_FP);
+    if (fp - value_of(frame, REGISTER_SP) <= MAX_STUB_PUSHED_BYTES &&
+        try_library_caller(step, FRAME_POINTER_RULE))
+        return true;
+    for (uint32_t pushed = 0;
+         !HAS_LINK_REGISTER && !blob->frame_bytes && pushed <= MAX_STUB_PUSHED_BYTES; pushed += 8) {
         if (try_direct_caller(step, pushed_rule(pushed)))
             return true;
     }
     // A stub that another has jumped to, or the one through which the JVM calls Java.
-    uint64_t fp = value_of(frame, REGISTER_FP);
     uint64_t from_call_stub = value_of(frame, REGISTER_PC) - step->jvm->code.call_stub_return;
     if (from_call_stub + CALL_STUB_REACH < 2 * (uint64_t)CALL_STUB_REACH)
         return try_library_caller(step, FRAME_POINTER_RULE);
