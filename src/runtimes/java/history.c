@@ -99,9 +99,13 @@ bool history_still_there(const struct jvm_history *history, const struct presenc
 {
     if (history->moment_ns <= presence->last_ns)
         return true;
-    uint64_t since_ns = history->has_ended ? history->latest.time_ns : presence->last_ns;
-    return presence->last_era == history->latest.era &&
-           excess_u64(history->moment_ns, since_ns) < TRUST_NS;
+    if (presence->last_era != history->latest.era)
+        return false;
+    if (!history->has_ended)
+        return history->moment_ns - presence->last_ns < TRUST_NS;
+    // Nothing is known of collections after the last look. A process that has unloaded may again.
+    return excess_u64(history->moment_ns, history->latest.time_ns) <
+           (history->latest.unloadings ? LEAST_REPLACEMENT_NS : TRUST_NS);
 }
 
 bool history_already_there(const struct jvm_history *history, const struct presence *presence,
@@ -116,7 +120,8 @@ bool history_already_there(const struct jvm_history *history, const struct prese
 
 bool history_already_loaded(const struct jvm_history *history, const struct presence *presence)
 {
-    return history_already_there(history, presence,
+    return history->moment_ns < history->latest.time_ns + LEAST_REPLACEMENT_NS &&
+           history_already_there(history, presence,
                                  presence->first_unloadings == history->before.unloadings);
 }
 

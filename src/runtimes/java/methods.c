@@ -121,13 +121,17 @@ static const char *file_of(struct jvm *jvm, uint64_t class, uint64_t constants,
 }
 
 // Classes go with their loader, and those of the class path and of modules last for ever.
-static bool can_be_unloaded(struct jvm *jvm, uint64_t class)
+static bool can_be_unloaded(struct jvm *jvm, uint64_t class, const char *name)
 {
     uint64_t loading = jvm_word(jvm, class + jvm->at.class_loading);
     uint64_t handle = loading + jvm->at.loading_loader;
-    return jvm_number(jvm, loading + jvm->at.loading_is_apart, 1) ||
-           (jvm_word(jvm, handle) && !object_is(jvm, object_of_handle(jvm, handle),
-                                                "jdk/internal/loader/BuiltinClassLoader"));
+    if (jvm_number(jvm, loading + jvm->at.loading_is_apart, 1))
+        return true;
+    // The JVM's own classes have no loader, but nor have those that are being unloaded.
+    return jvm_word(jvm, handle)
+               ? !object_is(jvm, object_of_handle(jvm, handle),
+                            "jdk/internal/loader/BuiltinClassLoader")
+               : !STARTS_WITH(name, "java/", "javax/", "jdk/", "sun/", "com/sun/");
 }
 
 // NULL if those are not a class's constants.
@@ -143,7 +147,7 @@ static struct java_class *read_class(struct jvm *jvm, uint64_t constants)
     map_put(&jvm->methods.classes, constants)->pointer = class;
     if (class->address != address || class->name != name)
         *class = (struct java_class){address, name, NULL, file_of(jvm, address, constants, name),
-                                     can_be_unloaded(jvm, address)};
+                                     can_be_unloaded(jvm, address, name)};
     class->era = jvm->history.before.era;
     return class;
 }
