@@ -125,8 +125,14 @@ bool history_already_loaded(const struct jvm_history *history, const struct pres
                                  presence->first_unloadings == history->before.unloadings);
 }
 
-bool history_stayed_loaded(const struct jvm_history *history, const struct presence *presence)
+void history_confirm_loaded(struct jvm *jvm, struct presence *presence)
 {
+    // This looks again, since the last look may be from long before the read.
+    struct presence anew = history_first_sight(jvm, 0);
     // It takes one unloading to go, and another to come back.
-    return history->latest.unloadings - presence->last_unloadings < 2;
+    if (anew.first_unloadings - presence->last_unloadings >= 2)
+        *presence = anew;
+    presence->last_ns = anew.last_ns;
+    presence->last_era = anew.last_era;
+    presence->last_unloadings = anew.last_unloadings;
 }

@@ -68,5 +68,5 @@ bool history_already_there(const struct jvm_history *history, const struct prese
                            bool is_old);
 // The same for a method whose class can be unloaded.
 bool history_already_loaded(const struct jvm_history *history, const struct presence *presence);
-// For such a method that has just been read again. False if another may have been there in between.
-bool history_stayed_loaded(const struct jvm_history *history, const struct presence *presence);
+// For such a method that has just been read again. Another may have been there in between.
+void history_confirm_loaded(struct jvm *jvm, struct presence *presence);

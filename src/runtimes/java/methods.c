@@ -201,8 +201,8 @@ static uint64_t identity_of(const struct jvm *jvm, uint64_t body_address, struct
 
 static struct java_method *confirm(struct jvm *jvm, struct java_method *method)
 {
-    if (method->can_be_unloaded && !history_stayed_loaded(&jvm->history, &method->presence))
-        method->presence = history_first_sight(jvm, 0);
+    if (method->can_be_unloaded)
+        history_confirm_loaded(jvm, &method->presence);
     else
         history_confirm(&jvm->history, &method->presence);
     return method;
