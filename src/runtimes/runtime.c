@@ -7,11 +7,7 @@
 #include "runtimes/python/python.h"
 
 const struct runtime_type *const all_runtimes[] = {
-    &runtime_python,
-    &runtime_go,
-    &runtime_java,
-    &runtime_node,
-    NULL,
+    &runtime_python, &runtime_go, &runtime_java, &runtime_node, NULL,
 };
 
 void runtime_note(struct runtime *runtime, const char *format, ...)
