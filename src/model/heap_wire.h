@@ -15,7 +15,7 @@ enum heap_setting {
 // A service keeps its dormant agent through an upgrade of sonde, so each side tells the other its
 // version, which changes whenever this file does.
 enum {
-    HEAP_WIRE_VERSION = 6,
+    HEAP_WIRE_VERSION = 7,
     HEAP_MAX_FRAMES = 4000,
     HEAP_MAX_STACK_NUMBER = 4095,
     HEAP_MAX_PROCESS_STACKS = 1 << 17,
@@ -39,6 +39,7 @@ enum heap_tag {
     // be of generated code
     HEAP_STACK_END,
     HEAP_SHUTDOWN, // Python is about to free everything; the thread waits, and nothing follows
+    HEAP_RECYCLES, // Python's free lists cannot be turned off
 };
 
 enum heap_free_flag {

@@ -27,8 +27,7 @@ def closure(value):
 
 
 def every_kind():
-    """Python recycles some kinds of objects, and tracemalloc alone sees that. So one kind is made
-    at a time, after a collection has emptied the free lists."""
+    """tracemalloc misses the keys that a dict gets from a free list, so those are emptied."""
     gc.collect()
     gc.disable()  # without a GIL, it keeps 8 KiB, from whichever line it last ran in
     numbers = list(range(COUNT))
@@ -49,12 +48,76 @@ def every_kind():
     del dropped
 
 
+def use_temporaries(number):
+    pair = (number, [number + 0.5, number * 1_000_003])
+    grown = {"a": 1}
+    grown.update(b=2, c=3, d=4, e=5, f=6)
+    return len({"pair": pair, "method": kept.append, "other": Point(0).__init__})
+
+
+def leak(beside):
+    """Each kind of object that it keeps has just been freed by `beside`."""
+    point, cache = Point(0), []
+    kept.append(cache)
+    for number in range(COUNT // 2):
+        beside(number)
+        cache.append({"id": number, "at": (number + 0.25, number + 0.75)})
+        beside(number)
+        cache.append([number * 1_000_003, point.__init__])
+        if number == COUNT // 4:
+            gc.collect()  # it resets the free lists
+
+
+def leak_alone(beside=id):
+    gc.collect()
+    gc.disable()
+    leak(beside)
+    thread = threading.Thread(target=leak, args=[beside])
+    thread.start()
+    thread.join()
+
+
+def leak_beside_temporaries():
+    leak_alone(use_temporaries)
+
+
+def deeply_nested():
+    """Python must put off destroying the inner ones, or its stack overflows."""
+
+    class Subclass(list):
+        pass
+
+    for wrap in (lambda inner: [inner]), (lambda inner: {0: inner}), (lambda x: Subclass([x])):
+        nest = None
+        for _ in range(100_000):
+            nest = wrap(nest)
+    del nest
+    left()
+
+
+def recycles():
+    """Whether a tuple, a list, a dict and a float each keep their blocks when they are freed."""
+    answers = set()
+    for make in (lambda x: (x, x)), (lambda x: [x]), (lambda x: {}), (lambda x: x + 0.5):
+        objects = [make(1) for _ in range(5000)]
+        before = sys.getallocatedblocks()
+        objects[:40] = [None] * 40
+        freed = before - sys.getallocatedblocks()
+        answers.add(freed < (60 if isinstance(objects[-1], list) else 20))
+    return answers
+
+
+def replace_destructor(library):
+    """Changes the tp_dealloc of lists, as another tool might."""
+    ctypes.PyDLL(library).wrap_destructor(ctypes.py_object(list))
+
+
 def traced():
     import json
     import tracemalloc
 
     tracemalloc.start()
-    every_kind()
+    globals()[sys.argv[2]]()
     rows = tracemalloc.take_snapshot().statistics("lineno")
     own = [row for row in rows if row.traceback[0].filename == __file__]
     print(json.dumps({row.traceback[0].lineno: row.size for row in own}))
@@ -122,7 +185,7 @@ def beside_tracemalloc():
 def in_subinterpreter():
     module = __import__("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
     interpreter = module.create()
-    script = "kept = [bytes(size) for size in [200] * 900]"
+    script = "kept = [b'x' * size for size in [200] * 900]"
     module.run_string(interpreter, f"exec(compile({script!r}, 'inner.py', 'exec'))")
     module.destroy(interpreter)
 

@@ -94,7 +94,8 @@ class Totals(HeapScenario):
     def test_real_programs_agree_with_heaptrack(self):
         query = "with recursive n(i) as (select 1 union all select i+1 from n where i<40000) "
         query += "select count(distinct printf('%0200d', i)) from n"
-        script = "import json; json.loads(json.dumps([{'a': [i] * 9} for i in range(20000)]))"
+        # Of strings, since heaptrack does not see the containers that Python recycles.
+        script = "import json; json.loads(json.dumps(['%9d' % i for i in range(300000)]))"
         environment = {**os.environ, "PYTHONMALLOC": "malloc", "PYTHONHASHSEED": "0"}
         for command in ["sqlite3", ":memory:", query], ["/usr/bin/python3", "-B", "-c", script]:
             with self.subTest(command[0]):

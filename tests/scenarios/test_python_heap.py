@@ -24,6 +24,11 @@ def by_line(profile, column, file=PROGRAM):
     return lines
 
 
+def large_traced_lines(python, function):
+    sizes = json.loads(run(python, "-BS", PROGRAM, "traced", function).stdout)
+    return {int(line): size for line, size in sizes.items() if size > 10_000}
+
+
 class PythonHeap(HeapScenario):
     def record_function(self, python, function, *options, prefix=AS_ORDINARY, **more):
         self.file.unlink(missing_ok=True)
@@ -60,10 +65,9 @@ class EachVersion(PythonHeap):
     def test_bytes_by_line_are_those_of_tracemalloc(self):
         for name, python in versions_of("python").items():
             with self.subTest(name):
-                theirs = json.loads(run(python, "-BS", PROGRAM, "traced").stdout)
                 profile = self.record_function(python, "every_kind")
                 ours = by_line(profile, "leaked_bytes")
-                large = {int(line): size for line, size in theirs.items() if size > 10_000}
+                large = large_traced_lines(python, "every_kind")
                 self.assertGreater(len(large), 11)
                 self.assertEqual({line for line in ours if ours[line] > 10_000}, set(large))
                 for line, size in large.items():
@@ -76,6 +80,18 @@ class EachVersion(PythonHeap):
                 self.assertLess(totals["mapped_peak_bytes"], MIB / 4)
                 self.assertEqual(profile.quality["whole_stack_ratio"], 1)
                 self.assertEqual(profile.quality["notes"], [])
+
+    def test_recycled_objects_go_to_the_lines_that_keep_them(self):
+        for name, python in versions_of("python").items():
+            with self.subTest(name):
+                # Without the temporaries, tracemalloc is right about the dicts' keys too.
+                wanted = large_traced_lines(python, "leak_alone")
+                self.assertGreater(sum(wanted.values()), 2 * MIB)
+                profile = self.record_function(python, "leak_beside_temporaries", "-X", "dev")
+                ours = by_line(profile, "leaked_bytes")
+                self.assertEqual({line for line in ours if ours[line] > 10_000}, set(wanted))
+                for line, size in wanted.items():
+                    self.assertAlmostEqual(ours[line], size, delta=size / 100, msg=f"line {line}")
 
     def test_each_block_has_its_own_callers(self):
         for name, python in versions_of("python").items():
@@ -145,6 +161,11 @@ class Settings(PythonHeap):
         self.assertEqual(profile.tables["growth"][0]["line"], KEEP)
         self.assertGreater(profile.tables["peak"][0]["peak_bytes"], 50_000_000)
 
+    def test_deeply_nested_containers_are_freed_on_a_small_stack(self):
+        prefix = [*AS_ORDINARY, "prlimit", f"--stack={MIB}"]
+        self.record_function(PYTHON, "deeply_nested", prefix=prefix)
+        self.assert_callers(left=300)
+
     def test_threads_that_outlive_the_interpreter(self):
         self.record_function(PYTHON, "outlived")
         self.assert_callers(left=300)
@@ -209,6 +230,20 @@ class Services(PythonHeap):
         self.ask(service, "left()")
         self.watch(service, "right()")
         self.assert_callers(right=500)
+
+    def test_objects_are_recycled_again_after_a_recording(self):
+        service = self.serve(*AS_ORDINARY, "env", f"LD_PRELOAD={AGENT}")
+        for _ in range(2):
+            self.ask(service, "assert recycles() == {True}")
+            self.watch(service, "left()", "assert recycles() == {False}")
+        self.ask(service, "assert recycles() == {True}")
+
+    def test_free_lists_that_cannot_be_turned_off_are_noted(self):
+        service = self.serve(*AS_ORDINARY, "env", f"LD_PRELOAD={AGENT}")
+        library = build("python_destructor.c", "-shared", "-fPIC")
+        self.ask(service, f"replace_destructor({str(library)!r})")
+        profile = self.watch(service, "left()", "assert recycles() == {True}")
+        self.assertRegex(profile.notes, "dicts and numbers may be charged to the wrong lines")
 
     @needs_root
     def test_uprobes_say_what_they_miss(self):

@@ -9,13 +9,13 @@
 EXPORTED void *dlopen(const char *path, int mode)
 {
     if (path && (mode & RTLD_DEEPBIND) && !(mode & RTLD_NOLOAD))
-        recording_bypass();
+        recording_tell(HEAP_BYPASSED);
     return NEXT(dlopen)(path, mode);
 }
 
 EXPORTED void *dlmopen(Lmid_t space, const char *path, int mode)
 {
     if (path && (space != LM_ID_BASE || (mode & RTLD_DEEPBIND)) && !(mode & RTLD_NOLOAD))
-        recording_bypass();
+        recording_tell(HEAP_BYPASSED);
     return NEXT(dlmopen)(space, path, mode);
 }

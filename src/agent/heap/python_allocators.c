@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "agent/heap/python_free_lists.h"
 #include "agent/heap/python_process.h"
 #include "agent/heap/record_allocation.h"
 
@@ -34,6 +35,12 @@ struct passed_call {
     bool was_inside;
     uint64_t countdown;
 };
+
+static inline void tend_free_lists(enum python_domain domain)
+{
+    if (wire_is_on(recording_state()) || python_free_lists_are_off)
+        python_free_lists_tend(domain == DOMAIN_OBJECTS);
+}
 
 static inline struct passed_call begin_call(size_t size)
 {
@@ -85,18 +92,21 @@ static inline void free_block(enum python_domain domain, void *block)
 #define DEFINE_WRAPPERS(name, domain, MALLOC, CALLOC, REALLOC)                       \
     static void *name##_malloc(void *context, size_t size)                           \
     {                                                                                \
+        tend_free_lists(domain);                                                     \
         struct passed_call call = begin_call(size);                                  \
         void *block = wrapped[domain].malloc(wrapped[domain].context, size);         \
         return end_call(call, MALLOC, block, size, CALLER);                          \
     }                                                                                \
     static void *name##_calloc(void *context, size_t count, size_t size)             \
     {                                                                                \
+        tend_free_lists(domain);                                                     \
         struct passed_call call = begin_call(count * size);                          \
         void *block = wrapped[domain].calloc(wrapped[domain].context, count, size);  \
         return end_call(call, CALLOC, block, count * size, CALLER);                  \
     }                                                                                \
     static void *name##_realloc(void *context, void *block, size_t size)             \
     {                                                                                \
+        tend_free_lists(domain);                                                     \
         bool is_tentative = recording_wants_free(recording_state(), block, NULL) &&  \
                             recording_free(block, true, NULL);                       \
         struct passed_call call = begin_call(size);                                  \

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "agent/heap/python_allocators.h"
+#include "agent/heap/python_free_lists.h"
 #include "agent/heap/python_stacks.h"
 #include "agent/heap/record_allocation.h"
 #include "agent/python/interpreter.h"
-#include "agent/readable.h"
 #include "agent/wait.h"
 
 enum {
@@ -41,11 +41,6 @@ __attribute__((constructor)) static void note_program(void)
     is_python_itself = !strcmp(name, "python") || !strncmp(name, "python3", strlen("python3"));
 }
 
-static uint64_t word_at(uint64_t address)
-{
-    return *(const volatile uint64_t *)memory_at(address);
-}
-
 // A fork that has given up root can write the mailbox, so no function's address is taken from it.
 // The name of a type is in the library even where the program has its own copy of the type.
 static bool find_functions(const struct python_layout *layout)
@@ -56,12 +51,14 @@ static bool find_functions(const struct python_layout *layout)
     uint64_t anchor = looked.anchor;
     struct python_functions found = {
         code_find_export(anchor, "PyGILState_GetThisThreadState"),
-        layout->minor < 12 ? code_find_export(anchor, "_PyThreadState_UncheckedGet") : NULL,
+        code_find_export(anchor, layout->minor < 13 ? "_PyThreadState_UncheckedGet"
+                                                    : "PyThreadState_GetUnchecked"),
         code_find_export(anchor, "Py_IsInitialized"),
         code_find_export(anchor, "PyMem_GetAllocator"),
         code_find_export(anchor, "PyMem_SetAllocator"),
     };
-    if (!found.own_state || !found.is_initialized || !found.get_allocator || !found.set_allocator)
+    if (!found.own_state || !found.running_state || !found.is_initialized || !found.get_allocator ||
+        !found.set_allocator)
         return false;
     // The field comes before the lock of the list of interpreters and, from 3.13, a thread's id.
     uint64_t finalizing = layout->runtime.interpreters - (layout->minor < 13 ? 16 : 24);
@@ -77,15 +74,17 @@ static bool find_functions(const struct python_layout *layout)
 static void start_if_running(uint64_t era)
 {
     const struct python_layout *layout = python_process.layout;
-    bool runs = word_at(layout->runtime_address + layout->runtime.interpreters) &&
+    bool runs = python_word_at(layout->runtime_address + layout->runtime.interpreters) &&
                 !*python_process.finalizing;
     if (!(runs || is_python_itself) || !python_stacks_prepare())
         return;
     python_process.numbers_stacks = true;
     if (!runs)
         return;
-    if (!python_process.has_started)
+    if (!python_process.has_started) {
+        python_free_lists_forget();
         python_allocators_wrap();
+    }
     python_process.has_started = true;
     python_process.running_era = era;
 }
@@ -128,9 +127,10 @@ static uint64_t find_state(bool is_attached)
 {
     const struct python_functions *functions = &python_process.functions;
     uint64_t own = functions->own_state();
-    uint64_t running = functions->running_state ? functions->running_state() : 0;
+    uint64_t running = python_process.layout->minor < 12 ? functions->running_state() : 0;
     if (LIKELY(!running || running == own) || !(is_attached || running == other_state) ||
-        word_at(running + python_process.layout->thread.pthread) != (uintptr_t)pthread_self())
+        python_word_at(running + python_process.layout->thread.pthread) !=
+            (uintptr_t)pthread_self())
         return own;
     return other_state = running;
 }

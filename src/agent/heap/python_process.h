@@ -10,6 +10,7 @@
 
 #include "agent/heap/code.h"
 #include "agent/link.h"
+#include "agent/readable.h"
 #include "runtimes/python/layout.h"
 
 // Set once CPython has been found.
@@ -28,6 +29,11 @@ extern struct python_process {
         void *set_allocator;
     } functions;
 } python_process;
+
+static inline uint64_t python_word_at(uint64_t address)
+{
+    return *(const volatile uint64_t *)memory_at(address);
+}
 
 // Changes with each visit, fork and unloaded library. Never 0.
 static inline uint64_t python_process_era(void)

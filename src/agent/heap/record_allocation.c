@@ -419,10 +419,10 @@ void recording_settle(bool took_place)
     write_words(HEAP_SETTLED, took_place, 0, 0, 0);
 }
 
-void recording_bypass(void)
+void recording_tell(enum heap_tag tag)
 {
     if (link_state() && is_recording())
-        write_words(HEAP_BYPASSED, 0, 0, 0, 0);
+        write_words(tag, 0, 0, 0, 0);
 }
 
 void recording_map(enum heap_function function, const void *address, size_t size,

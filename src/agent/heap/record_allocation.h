@@ -66,8 +66,8 @@ void *recording_leave(enum heap_function function, void *block, size_t size,
 bool recording_free(const void *block, bool is_tentative, const void *return_address);
 void recording_settle(bool took_place);
 
-// A library is about to be loaded whose calls will not come here.
-void recording_bypass(void);
+// Writes a record that has only its tag.
+void recording_tell(enum heap_tag tag);
 
 // Nothing more is recorded in this process, and the blocks that it holds now count as leaked.
 void recording_end(void);

@@ -326,6 +326,12 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
                      "%s loads libraries with RTLD_DEEPBIND or dlmopen, and their own calls of the "
                      "allocator are not seen. " BYPASS_ADVICE,
                      hub_task(feed->hub, thread)->comm);
+    } else if (record->tag == HEAP_RECYCLES) {
+        journal_note(feed->live->journal,
+                     "%s has a Python whose free lists sonde cannot turn off, as in a debug build. "
+                     "Its tuples, lists, dicts and numbers may be charged to the wrong lines: "
+                     "those that first allocated their blocks.",
+                     hub_task(feed->hub, thread)->comm);
     } else if (record->tag == HEAP_EXITING || record->tag == HEAP_SHUTDOWN) {
         live_blocks_measure(feed->live, holdings);
         holdings->is_shutting_down |= record->tag == HEAP_SHUTDOWN;
