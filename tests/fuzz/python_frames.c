@@ -71,6 +71,10 @@ static void walk_with_late_reading(struct python *python, struct cursor *in, uin
     for (uint32_t i = 0; i < head.count; i++)
         buffer_append(&reading, &(struct python_bytecode){base, 8 * (uint64_t)cursor_u8(in)},
                       sizeof(struct python_bytecode));
+    size_t copied = cursor_u8(in); // bytes that are taken for copies of code
+    const uint8_t *copies = cursor_bytes(in, copied);
+    if (copies)
+        buffer_append(&reading, copies, copied);
     walk_once(python, in, cursor_over(reading.items, reading.count), base);
 }
 

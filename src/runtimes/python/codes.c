@@ -39,29 +39,39 @@ static const char *module_of(struct python *python, const char *file)
     return string_pool_get(strings, (uint32_t)*id);
 }
 
-static struct python_code *read_code(struct python *python, const struct target_memory *memory,
-                                     uint64_t address)
+// The caller frees `*name` and `*file`, even if it fails. The result lacks its strings.
+static struct python_code *read_parts(const struct python_layout *layout,
+                                      const struct target_memory *memory, uint64_t address,
+                                      char **name, char **file)
 {
-    const struct python_layout *layout = &python->layout;
-    SCOPED(memory)
-    char *name = python_string(layout, memory, target_word(memory, address + layout->code.name));
-    SCOPED(memory)
-    char *file = python_string(layout, memory, target_word(memory, address + layout->code.file));
+    *name = python_string(layout, memory, target_word(memory, address + layout->code.name));
+    *file = python_string(layout, memory, target_word(memory, address + layout->code.file));
     uint64_t table = target_word(memory, address + layout->code.line_table) + layout->header_bytes;
     uint64_t size = target_word(memory, table + PYTHON_SIZE);
-    if (!name || !file || size > MAX_PYTHON_LINE_TABLE_BYTES)
+    if (!*name || !*file || size > MAX_PYTHON_LINE_TABLE_BYTES)
         return NULL;
     SCOPED(memory) struct python_code *code = memory_resize(NULL, sizeof *code + size, 1);
     *code = (struct python_code){
-        .name = string_pool_keep(&python->strings, name),
-        .file = string_pool_keep(&python->strings, file),
-        .module = module_of(python, file),
         .first_line =
             (uint32_t)target_number(memory, address + layout->code.first_line, sizeof(uint32_t)),
         .table_bytes = size,
     };
     return target_read(memory, table + PYTHON_BYTES_DATA, code->line_table, size) ? MOVE(code)
                                                                                   : NULL;
+}
+
+static struct python_code *read_code(struct python *python, const struct target_memory *memory,
+                                     uint64_t address)
+{
+    SCOPED(memory) char *name = NULL;
+    SCOPED(memory) char *file = NULL;
+    struct python_code *code = read_parts(&python->layout, memory, address, &name, &file);
+    if (!code)
+        return NULL;
+    code->name = string_pool_keep(&python->strings, name);
+    code->file = string_pool_keep(&python->strings, file);
+    code->module = module_of(python, file);
+    return code;
 }
 
 bool python_learn_code(struct python *python, const struct target_memory *memory,
@@ -104,6 +114,33 @@ void python_learn_pieces(struct python *python, struct cursor pieces,
 {
     python_learn_code(python, &(struct target_memory){.read = read_pieces, .context = &pieces},
                       frame);
+}
+
+struct copying {
+    const struct target_memory *source;
+    struct buffer *pieces;
+};
+
+static size_t read_and_copy(const struct target_memory *memory, uint64_t address, void *data,
+                            size_t size)
+{
+    const struct copying *copying = memory->context;
+    uint64_t length = copying->source->read(copying->source, address, data, size);
+    buffer_append(copying->pieces, &address, sizeof address);
+    buffer_append(copying->pieces, &length, sizeof length);
+    buffer_append(copying->pieces, data, length);
+    return length;
+}
+
+bool python_copy_code(struct python *python, const struct python_item *frame, struct buffer *pieces)
+{
+    struct copying copying = {memory_cache_clear(&python->cache, &python->runtime.memory), pieces};
+    struct target_memory memory = {.read = read_and_copy, .context = &copying};
+    SCOPED(memory) char *name = NULL;
+    SCOPED(memory) char *file = NULL;
+    SCOPED(memory)
+    struct python_code *code = read_parts(&python->layout, &memory, frame->code, &name, &file);
+    return code && python_code_is(python, frame->code, frame->identity);
 }
 
 // The object must still be there after all of it has been read.

@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "runtimes/python/instruction_pointers.h"
+#include "runtimes/python/tenants.h"
 
-// Code that has lasted this long is taken to last a little longer, which saves reading it.
-#define SETTLED_NS MILLISECONDS(100)
+// Code that has settled is taken to last this much longer, which saves reading it.
 #define TRUSTED_NS MILLISECONDS(20)
 enum {
     MAX_PLACES = 1 << 15,
@@ -25,6 +25,7 @@ void python_history_destroy(struct python_history *history)
         return;
     forget_places(history);
     python_call_sites_cleanup(&history->call_sites);
+    python_tenants_cleanup(&history->tenants);
     free(history);
 }
 
@@ -53,6 +54,21 @@ static uint32_t find_place(struct python *python, struct python_place place)
     return number;
 }
 
+static void learn_copied_codes(struct python *python, struct cursor in)
+{
+    while (cursor_left(&in)) {
+        const uint8_t *item = cursor_bytes(&in, sizeof(struct python_item));
+        uint64_t size = cursor_u64(&in);
+        const uint8_t *pieces = cursor_bytes(&in, size);
+        cursor_bytes(&in, -size % sizeof size);
+        if (in.overrun)
+            return;
+        struct python_item frame;
+        memcpy(&frame, item, sizeof frame);
+        python_learn_pieces(python, cursor_over(pieces, size), &frame);
+    }
+}
+
 void python_history_add(struct python *python, struct cursor reading)
 {
     struct python_history *history = python->history;
@@ -65,6 +81,7 @@ void python_history_add(struct python *python, struct cursor reading)
     if (reading.overrun || count > MAX_PYTHON_ITEMS ||
         (tid == history->latest.tid && time_ns == history->latest.time_ns))
         return;
+    learn_copied_codes(python, reading);
     if (history->places.count > MAX_PLACES)
         forget_places(history);
     history->reading_count++;
@@ -77,8 +94,12 @@ void python_history_add(struct python *python, struct cursor reading)
             .caller = caller, .first_reading = history->reading_count, .first_ns = time_ns};
         memcpy(&fresh.item, items + count * sizeof fresh.item, sizeof fresh.item);
         memcpy(&fresh.bytecode, bytecodes + count * sizeof fresh.bytecode, sizeof fresh.bytecode);
-        if (!(caller = find_place(python, fresh)))
+        if (fresh.item.code && fresh.item.code != UINT64_MAX)
+            python_tenants_note(&history->tenants, &fresh.item, time_ns);
+        if (!(caller = find_place(python, fresh))) {
+            history->latest.flags |= PYTHON_READING_LACKS_LEAF;
             return;
+        }
         struct python_place *place = python_place(history, caller);
         place->reading_count++;
         place->last_reading = history->reading_count;
@@ -99,9 +120,24 @@ bool python_place_is_past(const struct python_history *history, const struct pyt
     return false;
 }
 
+bool python_place_may_be_displaced(const struct python *python, const struct python_place *place)
+{
+    const struct python_tenant *tenant =
+        place->item.code == UINT64_MAX ? NULL
+                                       : map_pointer(&python->history->tenants, place->item.code);
+    uint64_t time_ns = python->runtime.time_ns;
+    if (!tenant || tenant->identity != place->item.identity)
+        return true;
+    // Without a serial number, an identity can come back after other code has had the address.
+    if (!python_tenant_is_brief(tenant) ||
+        (python->layout.code.serial && tenant->since_ns <= time_ns))
+        return false;
+    return tenant->seen_ns < time_ns || tenant->seen_ns > time_ns + PYTHON_FAIR_LATENESS_NS;
+}
+
 bool python_place_is_alive(struct python *python, struct python_place *place, uint64_t time_ns)
 {
-    bool is_settled = place->alive_ns - place->first_ns >= SETTLED_NS;
+    bool is_settled = place->alive_ns - place->first_ns >= PYTHON_SETTLED_NS;
     if (time_ns <= place->alive_ns + (is_settled ? TRUSTED_NS : 0))
         return true;
     uint64_t now_ns = clock_now_ns();

@@ -21,6 +21,7 @@ struct python_history {
     VECTOR(struct python_place) places;
     struct map numbers;    // of places, by a hash of the item and its caller
     struct map by_address; // the newest place that has a frame there
+    struct map tenants;    // see tenants.h
     uint64_t reading_count;
     struct {
         uint32_t tid;
@@ -44,5 +45,7 @@ void python_history_add(struct python *python, struct cursor reading);
 // Whether the program seems to have moved on: the place or a caller has been missing from readings
 // for much longer than it used to be.
 bool python_place_is_past(const struct python_history *history, const struct python_place *place);
+// Whether other code may have had the address of the place's at the time in question.
+bool python_place_may_be_displaced(const struct python *python, const struct python_place *place);
 // Whether the place's code object still existed at that time.
 bool python_place_is_alive(struct python *python, struct python_place *place, uint64_t time_ns);

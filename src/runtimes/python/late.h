@@ -7,13 +7,19 @@
 // The sample's own registers say which frame was running and at which instruction. The innermost
 // function and line are taken from those, and the callers from the late reading if it has that
 // frame, or else from the latest one that had it at that line (late_match.c). Failing both, a
-// sample of the interpreter alone may take the late reading as it is. One of native code never
-// does.
+// sample of the interpreter alone may take the late reading as it is, if that has its innermost
+// frames. One of native code never does. Any other sample is unread: its time must not go to a
+// caller.
 #pragma once
 
 #include "runtimes/python/python.h"
 
+// A reading that is later than this may find the thread at other work, or asleep.
+#define PYTHON_FAIR_LATENESS_NS MICROSECONDS(200)
+
 // A late reading is one of reading.h, followed by its time and then one of these for each item.
+// Then come copies of the code objects that are new, since those may be gone before they are named.
+// Each is an item, a size, and that many bytes for python_learn_pieces(), padded to 8.
 struct python_bytecode {
     uint64_t start;
     uint64_t size;

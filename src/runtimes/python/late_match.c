@@ -7,8 +7,6 @@
 #include "runtimes/python/history.h"
 #include "runtimes/python/instruction_pointers.h"
 
-// A reading that is later than this may find the thread at other work, or asleep.
-#define FAIR_LATENESS_NS MICROSECONDS(200)
 enum {
     REST_FACTOR =
         4, // the main thread's own readings take at most one part of its time in this many
@@ -137,7 +135,8 @@ static frame_token token_at(const struct matching *matching, const struct python
 static struct choice judge(const struct matching *matching, struct python_place *place,
                            const struct python_place *fresh)
 {
-    if (!python_points_into(matching->instruction, place->bytecode))
+    if (!python_points_into(matching->instruction, place->bytecode) ||
+        python_place_may_be_displaced(matching->python, place))
         return (struct choice){NO_GROUNDS};
     // The pointer moves on as soon as an instruction has begun.
     int64_t next = (int64_t)(matching->instruction - place->bytecode.start);
@@ -174,7 +173,8 @@ static void try_frame_at(struct matching *matching, uint64_t address)
     while (fresh && fresh->item.address != address)
         fresh = python_place(history, fresh->caller);
     struct python_place *place = python_place(history, (uint32_t)newest->number);
-    for (int tried = 0; place && tried < MAX_PLACES_TRIED;
+    for (int tried = 0;
+         place && tried < MAX_PLACES_TRIED && matching->best.grounds != SAME_LINE_AND_PATH;
          tried++, place = python_place(history, place->older)) {
         struct choice choice = judge(matching, place, fresh);
         if (is_better(choice, matching->best) &&
@@ -197,15 +197,14 @@ static void try_frames(struct matching *matching, const struct registers *regist
         try_frame_at(matching, word);
 }
 
-// Takes the evaluation at that index for the innermost. Returns `is_alone`.
-static bool start_at(struct matching *matching, size_t index)
+// Takes the evaluation at that index for the innermost.
+static void start_at(struct matching *matching, size_t index)
 {
     const struct python_build *build = matching->python->runtime.file;
     matching->evaluation = index;
     matching->is_alone = !matching->walk->in_kernel;
     for (size_t i = 0; i < index; i++)
         matching->is_alone &= is_in_range(matching, build->code, i);
-    return matching->is_alone;
 }
 
 // Sets `best` by what the evaluation at that index was doing.
@@ -233,23 +232,21 @@ static void match_evaluation(struct matching *matching, size_t index)
         matching->best = (struct choice){NO_GROUNDS};
 }
 
-// The thread may have gone on into other evaluations, which are left off; or have left some.
-static void take_fresh_reading(struct matching *matching, size_t index)
+// The thread may have gone on into other evaluations, which are left off.
+static void take_fresh_reading(struct matching *matching)
 {
     const struct python_history *history = matching->history;
-    const struct walk_trace *trace = matching->walk->trace;
-    if (history->latest.time_ns > matching->python->runtime.time_ns + FAIR_LATENESS_NS)
+    if (history->latest.time_ns > matching->python->runtime.time_ns + PYTHON_FAIR_LATENESS_NS ||
+        !matching->is_alone || matching->evaluation + 1 >= matching->walk->trace->count)
         return;
-    for (; index + 1 < trace->count && start_at(matching, index);
-         index = python_next_evaluation(matching->python, trace, index + 1)) {
-        struct python_place *place = matching->fresh;
-        while (place && !(place->item.code && fits(matching, place)))
-            place = python_place(history, end_of_evaluation(matching, place)->caller);
-        if (place) {
-            matching->best = (struct choice){SAME_FUNCTION, place, place->item.offset};
-            return;
-        }
-    }
+    struct python_place *place = matching->fresh;
+    while (place && !(place->item.code && fits(matching, place)))
+        place = python_place(history, end_of_evaluation(matching, place)->caller);
+    // Before 3.11 an evaluation has one frame, so one that fits has lost nothing.
+    bool is_only_a_caller = place == matching->fresh && matching->python->layout.minor >= 11 &&
+                            history->latest.flags & PYTHON_READING_LACKS_LEAF;
+    if (place && !is_only_a_caller)
+        matching->best = (struct choice){SAME_FUNCTION, place, place->item.offset};
 }
 
 // Takes the fresh reading if the sample's stack shows that its innermost frame had made that call.
@@ -317,13 +314,10 @@ void python_weave_late(struct python *python, struct cursor reading, struct runt
     if (has_fresh_reading(python))
         matching.fresh = python_place(python->history, python->history->latest.leaf);
     match_evaluation(&matching, index);
-    // Before 3.11 each frame has an evaluation, so the caller's says where the time went.
-    if (!matching.best.grounds && matching.is_alone && python->layout.minor < 11)
-        match_evaluation(&matching, python_next_evaluation(python, walk->trace, index + 1));
     if (!matching.best.grounds)
-        take_fresh_reading(&matching, index);
-    matching.evaluation = matching.best.grounds ? matching.evaluation : index;
+        take_fresh_reading(&matching);
     if (!matching.best.grounds && matching.fresh && index &&
+        !python_place_may_be_displaced(python, matching.fresh) &&
         (index == walk->trace->count || fits(&matching, matching.fresh)))
         confirm_fresh_reading(&matching);
     if (matching.best.grounds)

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "runtimes/python/late.h"
 #include "runtimes/python/read_plan.h"
+#include "runtimes/python/tenants.h"
 
 // One of the copies of a plan. What that lacks is read from `fallback`, if there is one.
 struct view {
@@ -31,7 +32,8 @@ enum {
     KEPT_FETCHES = 24,
     IDENTITY_STEPS = 4, // the pointers that lead from a frame to the end of its file's name
     MAX_LATE_THREADS = 1024,
-    OLD_BYTECODE = 48, // where a code object has that bytes object, before 3.11
+    MAX_COPIED_CODES = 8, // for one reading
+    OLD_BYTECODE = 48,    // where a code object has that bytes object, before 3.11
 };
 
 struct late_thread {
@@ -53,6 +55,7 @@ struct attempt {
     struct python *python;
     struct late_thread *thread;
     uint32_t flags;
+    uint64_t time_ns;
     bool was_moving;
     late_items agreed; // leaf first
     late_items walked;
@@ -127,6 +130,7 @@ static bool read_frames(struct attempt *attempt)
     struct view view = {&attempt->thread->frames};
     view.fallback = memory_cache_clear(&python->cache, &python->runtime.memory);
     attempt->flags = PYTHON_READING_IS_LATE;
+    attempt->time_ns = clock_now_ns();
     read_plan_fetch(view.plan, &python->runtime.memory, COPIES, KEPT_FETCHES);
     for (; view.copy < COPIES; view.copy++) {
         late_items *items = view.copy ? &attempt->walked : &attempt->agreed;
@@ -137,7 +141,10 @@ static bool read_frames(struct attempt *attempt)
     }
     size_t depth = max_u64(attempt->agreed.count, attempt->walked.count);
     keep_agreed(&attempt->agreed, &attempt->walked);
-    attempt->was_moving |= attempt->agreed.count < depth;
+    if (attempt->agreed.count < depth) {
+        attempt->was_moving = true;
+        attempt->flags |= PYTHON_READING_LACKS_LEAF;
+    }
     return attempt->agreed.count > 0;
 }
 
@@ -173,10 +180,54 @@ static bool identify_all(struct attempt *attempt)
     }
 }
 
+// Code is identified after its frames were copied, and brief code may have been replaced in
+// between. So the frames that lead to such code must still be there.
+static bool confirm_brief_code(const struct attempt *attempt)
+{
+    size_t depth = 0;
+    for (size_t i = 0; i < attempt->agreed.count; i++) {
+        const struct python_item *item = &attempt->agreed.items[i].item;
+        if (item->code && python_tenant_is_brief(python_tenants_note(&attempt->python->late_codes,
+                                                                     item, attempt->time_ns)))
+            depth = max_u64(depth, attempt->agreed.count - i);
+    }
+    struct attempt again = {attempt->python, attempt->thread};
+    if (depth && read_frames(&again))
+        keep_agreed(&again.agreed, &attempt->agreed);
+    else
+        again.agreed.count = 0;
+    bool is_confirmed = again.agreed.count >= depth;
+    vector_free(&again.agreed);
+    vector_free(&again.walked);
+    return is_confirmed;
+}
+
+// The innermost come first, as the likeliest to go.
+static void copy_new_codes(const struct attempt *attempt, struct buffer *out)
+{
+    SCOPED(buffer) struct buffer pieces = {0};
+    for (size_t i = 0, count = 0; i < attempt->agreed.count && count < MAX_COPIED_CODES; i++) {
+        const struct python_item *item = &attempt->agreed.items[i].item;
+        struct python_tenant *tenant = map_pointer(&attempt->python->late_codes, item->code);
+        if (!tenant || tenant->is_copied)
+            continue;
+        count++;
+        pieces.count = 0;
+        tenant->is_copied = true;
+        if (!python_copy_code(attempt->python, item, &pieces))
+            continue;
+        uint64_t size = pieces.count;
+        buffer_append(out, item, sizeof *item);
+        buffer_append(out, &size, sizeof size);
+        buffer_append(out, pieces.items, size);
+        buffer_append(out, &(uint64_t){0}, -size % sizeof size);
+    }
+}
+
 static bool read_thread(struct attempt *attempt)
 {
     for (int count = 0; attempt->thread->state && count < MAX_ATTEMPTS; count++) {
-        if (read_frames(attempt) && identify_all(attempt))
+        if (read_frames(attempt) && identify_all(attempt) && confirm_brief_code(attempt))
             return true;
     }
     return false;
@@ -190,16 +241,16 @@ bool python_read_late(struct python *python, struct buffer *out)
     struct late_thread *thread = slot->pointer = slot->pointer ?: NEW(struct late_thread);
     struct attempt attempt = {python, thread};
     uint64_t old_state = thread->state;
-    uint64_t time_ns = clock_now_ns();
     if (read_thread(&attempt) ||
         (find_state(python, thread) && thread->state != old_state && read_thread(&attempt))) {
         struct python_reading_head head = {attempt.flags, (uint32_t)attempt.agreed.count};
         buffer_append(out, &head, sizeof head);
         VECTOR_EACH(frame, &attempt.agreed)
             buffer_append(out, &frame->item, sizeof frame->item);
-        buffer_append(out, &time_ns, sizeof time_ns);
+        buffer_append(out, &attempt.time_ns, sizeof attempt.time_ns);
         VECTOR_EACH(frame, &attempt.agreed)
             buffer_append(out, &frame->bytecode, sizeof frame->bytecode);
+        copy_new_codes(&attempt, out);
     }
     vector_free(&attempt.agreed);
     vector_free(&attempt.walked);

@@ -1,6 +1,7 @@
 #include "runtimes/python/python.h"
 
 #include "runtimes/python/late.h"
+#include "runtimes/python/tenants.h"
 
 static void *examine(struct binary *binary, Elf *elf)
 {
@@ -16,6 +17,7 @@ static void cleanup(struct runtime *runtime)
     map_cleanup(&python->states);
     map_cleanup(&python->inner_tids);
     python_late_threads_cleanup(&python->late_threads);
+    python_tenants_cleanup(&python->late_codes);
     python_history_destroy(python->history);
     python_waits_cleanup(&python->waits);
     vector_free(&python->words);

@@ -46,6 +46,7 @@ struct python {
     struct string_pool strings;
 
     struct map late_threads;        // by tid; see late.h
+    struct map late_codes;          // tenants (tenants.h); likewise
     struct python_history *history; // likewise
 
     struct python_waits waits;
@@ -92,6 +93,9 @@ bool python_learn_code(struct python *python, const struct target_memory *memory
 // The same from pieces of memory, each of which is its address, its size and its bytes.
 void python_learn_pieces(struct python *python, struct cursor pieces,
                          const struct python_item *frame);
+// Appends such pieces for a frame's code object. False if that is gone, and they are of no use.
+bool python_copy_code(struct python *python, const struct python_item *frame,
+                      struct buffer *pieces);
 // False if its code object is not known and has gone. `*token` is 0 for a frame that is only the
 // interpreter's own device.
 bool python_token(struct python *python, const struct python_item *frame, frame_token *token);

@@ -17,6 +17,7 @@ enum python_reading_flag {
     PYTHON_READING_COLLECTS = 4,  // garbage is being collected, and the thread has the GIL
     PYTHON_READING_IS_BROKEN = 8, // its items are of no use
     PYTHON_READING_HOLDS_GIL = 16,
+    PYTHON_READING_LACKS_LEAF = 32, // of a late one: the innermost items are missing
     // Even if it has no frames, the interpreter's are hidden. Its start allocates in thousands of
     // places, which tell a user nothing.
     PYTHON_READING_OF_ALLOCATION = 256,
