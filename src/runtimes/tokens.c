@@ -8,7 +8,8 @@ enum {
 struct token {
     uint32_t inlined_in;
     uint32_t depth; // of inlining
-    uint32_t kind;
+    uint16_t kind;
+    uint16_t flags;
     uint32_t function;
     uint32_t module;
     uint32_t file;
@@ -47,7 +48,7 @@ frame_token token_table_add(struct token_table *table, frame_token inlined_in,
 {
     if (!table->tokens.count)
         pool_init(&table->tokens, sizeof(struct token));
-    struct token token = {.inlined_in = id_of(table, inlined_in), .kind = frame->kind};
+    struct token token = {.inlined_in = id_of(table, inlined_in), .kind = (uint16_t)frame->kind};
     token.depth = token_at(table, token.inlined_in)->depth + 1;
     if (token.depth > MAX_FRAME_LOCATIONS)
         return inlined_in;
@@ -56,6 +57,7 @@ frame_token token_table_add(struct token_table *table, frame_token inlined_in,
     token.file = intern_text(table, frame->file);
     token.line = frame->line;
     token.first_line = frame->first_line;
+    token.flags = (uint16_t)frame->flags;
     return WORD_IS_TOKEN | (table->first + pool_intern(&table->tokens, &token));
 }
 
@@ -75,6 +77,7 @@ struct source_frame token_table_get(const struct token_table *table, frame_token
         .file = string_pool_get(&table->strings, found->file),
         .line = found->line,
         .first_line = found->first_line,
+        .flags = found->flags,
     };
 }
 
@@ -84,8 +87,10 @@ static frame_id frame_of(struct token_table *table, struct catalog *catalog, uin
     if (table->frames.items[id])
         return table->frames.items[id];
     struct source_frame source = token_table_get(table, WORD_IS_TOKEN | (table->first + id));
-    struct frame frame = {
-        .offset = source.line, .kind = source.kind, .generation = source.first_line};
+    struct frame frame = {.offset = source.line,
+                          .kind = source.kind,
+                          .generation = source.first_line,
+                          .flags = source.flags};
     frame.module = *source.module ? catalog_intern_module(catalog, source.module, NULL) : 0;
     frame.name = catalog_intern_string(catalog, source.function);
     frame.file = catalog_intern_string(catalog, source.file);

@@ -33,6 +33,7 @@ struct source_frame {
     const char *file;
     uint32_t line;
     uint32_t first_line; // of the function, if others of its file may have its name; or else 0
+    uint32_t flags;      // enum frame_flag
 };
 
 // All zeros is empty.

@@ -11,9 +11,11 @@ enum {
 // Samples, by where their stacks have [cut].
 struct cuts {
     uint64_t too_deep;
+    uint64_t too_many; // of Python's frames
     uint64_t without_rule;
     uint64_t in_runtime; // at a frame of Java or the like, which no compiler's flag would mend
     uint64_t inner;      // under an interpreter's frames, which go on to the root
+    uint64_t hidden;     // the same, but hidden with the interpreter's native frames
     struct ranking ends; // of those without a rule, by module
 };
 
@@ -36,21 +38,38 @@ static bool is_cut_marker(const struct catalog *catalog, frame_id id)
            text_equals(catalog_string(catalog, frame->name), FRAME_NAME_CUT);
 }
 
-// A stack that has no marker lacks only frames that would be hidden.
+// The outermost marker says the most.
 static void add_cut(struct cuts *cuts, const struct catalog *catalog, const struct ranked *row)
 {
+    const struct stack_node *marker = NULL;
     frame_id callee = 0;
-    const struct stack_node *node = catalog_stack(catalog, (stack_id)row->key);
-    for (; node->frame && !is_cut_marker(catalog, node->frame);
-         node = catalog_stack(catalog, node->parent))
+    bool is_python_outermost = false; // of the frames so far that are not the interpreter's own
+    bool has_python = false;
+    for (const struct stack_node *node = catalog_stack(catalog, (stack_id)row->key); node->frame;
+         node = catalog_stack(catalog, node->parent)) {
+        const struct frame *frame = catalog_frame(catalog, node->frame);
+        has_python |= frame->kind == FRAME_PYTHON;
+        if (is_cut_marker(catalog, node->frame)) {
+            marker = node;
+            continue;
+        }
         callee = node->frame;
-    if (!node->frame)
+        if (!(frame->flags & FRAME_OF_INTERPRETER))
+            is_python_outermost = frame->kind == FRAME_PYTHON;
+    }
+    if (!marker) {
+        cuts->hidden += has_python ? row->cost.count : 0;
         return;
+    }
     const struct frame *last = catalog_frame(catalog, callee);
-    uint64_t *count = node->parent                        ? &cuts->inner
-                      : row->key >> 32 == STACK_CUT_DEPTH ? &cuts->too_deep
-                      : frame_kind_is_source(last->kind)  ? &cuts->in_runtime
-                                                          : &cuts->without_rule;
+    bool is_inner =
+        marker->parent || catalog_frame(catalog, marker->frame)->flags & FRAME_OF_INTERPRETER;
+    bool is_deep = row->key >> 32 == STACK_CUT_DEPTH;
+    uint64_t *count = is_inner                           ? &cuts->inner
+                      : is_deep && is_python_outermost   ? &cuts->too_many
+                      : is_deep                          ? &cuts->too_deep
+                      : frame_kind_is_source(last->kind) ? &cuts->in_runtime
+                                                         : &cuts->without_rule;
     *count += row->cost.count;
     if (count == &cuts->without_rule && callee)
         ranking_add(&cuts->ends, last->module, row->cost);
@@ -94,6 +113,12 @@ void cpu_profile_assess_cuts(const struct cpu_profile *profile)
             "%s of stacks start at [cut]: they reach beyond the %s copied with a sample, or "
             "across untouched or switched stack. Their outer functions' totals are too low.",
             percent_text(share).text, copied.text);
+    share = (double)cuts.too_many / samples;
+    if (share >= NOTEWORTHY_RATIO)
+        quality_note(quality,
+                     "%s of stacks start at [cut]: they have more Python frames than sonde reads "
+                     "for one sample. Their outer functions' totals are too low.",
+                     percent_text(share).text);
     share = (double)cuts.without_rule / samples;
     if (share >= NOTEWORTHY_RATIO)
         note_missing_rules(context, &cuts.ends, share);
@@ -107,6 +132,12 @@ void cpu_profile_assess_cuts(const struct cpu_profile *profile)
     if (share >= NOTEWORTHY_RATIO)
         quality_note(quality,
                      "%s of stacks lack native frames at [cut]. The interpreter's are all there.",
+                     percent_text(share).text);
+    share = (double)cuts.hidden / samples;
+    if (share >= NOTEWORTHY_RATIO)
+        quality_note(quality,
+                     "%s of stacks have all their Python frames, but are not whole: their outer "
+                     "native frames are missing. --all-frames shows where, as [cut].",
                      percent_text(share).text);
     ranking_cleanup(&cuts.ends);
 }

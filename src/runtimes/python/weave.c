@@ -227,6 +227,15 @@ static bool weave_no_frames(struct weaving *weaving)
     return python->words.count <= weaving->trace->capacity;
 }
 
+// Among the interpreter's own frames, the marker is hidden with them.
+static void mark_cut(struct python *python)
+{
+    struct source_frame marker = {FRAME_SYNTHETIC, FRAME_NAME_CUT};
+    if (word_is_hidden(python->words.items[python->words.count - 1]))
+        marker.flags = FRAME_OF_INTERPRETER;
+    add_word(python, token_table_add(python->runtime.tokens, 0, &marker), 0);
+}
+
 static bool weave(struct weaving *weaving)
 {
     struct python *python = weaving->python;
@@ -245,9 +254,8 @@ static bool weave(struct weaving *weaving)
     } else if (!is_cut) {
         copy_native_frames(weaving, weaving->trace->count);
     }
-    if (weaving->is_cut && python->words.count &&
-        !word_is_hidden(python->words.items[python->words.count - 1]))
-        add_marker(python, FRAME_NAME_CUT);
+    if (weaving->is_cut && python->words.count)
+        mark_cut(python);
     if (!add_python_frames(weaving, reading->items.count))
         return false;
     if (!weaving->frames)
