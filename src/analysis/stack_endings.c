@@ -1,5 +1,7 @@
 #include "analysis/stack_endings.h"
 
+#include "base/text.h"
+
 // Smaller shares are not worth a note.
 #define NOTEWORTHY_RATIO 0.01
 // Even reading at the very moment of a sample may miss this many.
@@ -15,7 +17,8 @@ double stack_endings_ratio(const struct stack_endings *endings, enum stack_endin
     return share_of(endings, endings->of[ending]);
 }
 
-void stack_endings_assess(const struct stack_endings *endings, struct quality *quality)
+void stack_endings_assess(const struct stack_endings *endings, const struct info *info,
+                          struct quality *quality)
 {
     quality->samples = endings->total;
     if (stack_endings_ratio(endings, STACK_UNCHECKED) >= NOTEWORTHY_RATIO)
@@ -25,21 +28,26 @@ void stack_endings_assess(const struct stack_endings *endings, struct quality *q
     quality->joined_stack_ratio = stack_endings_ratio(endings, STACK_JOINED);
     quality->late_stack_ratio = stack_endings_ratio(endings, STACK_READ_LATE);
     quality->unread_stack_ratio = stack_endings_ratio(endings, STACK_UNREAD);
-    if (quality->late_stack_ratio >= NOTEWORTHY_RATIO)
+    const char *remedy = info_get(info, "cpu.late_remedy");
+    SCOPED(memory)
+    char *advice =
+        remedy ? string_format("To have them read at the very moment, %s.", remedy) : NULL;
+    bool is_late = quality->late_stack_ratio >= NOTEWORTHY_RATIO;
+    if (is_late)
         quality_note(quality,
                      "%s of stacks were read late: they have the interpreter's frames as they were "
-                     "just after the sample, so brief functions and lines are less certain. For "
-                     "those of the very moment, let sonde launch the program, or record with sudo.",
-                     percent_text(quality->late_stack_ratio).text);
+                     "just after the sample, so brief functions and lines are less certain. %s",
+                     percent_text(quality->late_stack_ratio).text,
+                     advice
+                         ?: "That happens in the first moments with a process, and where BPF "
+                            "cannot be used.");
     if (quality->unread_stack_ratio < NOTEWORTHY_RATIO || !endings->total)
         return;
-    bool has_remedy =
-        endings->of[STACK_READ_LATE] || quality->unread_stack_ratio > USUAL_UNREAD_RATIO;
+    bool has_remedy = advice && (is_late || quality->unread_stack_ratio > USUAL_UNREAD_RATIO);
     quality_note(
         quality,
         "%s of stacks have only native frames, because the interpreter's could not be read "
         "for that moment, so its functions' totals are too low. %s",
         percent_text(quality->unread_stack_ratio).text,
-        has_remedy ? "Fewer are missed if sonde launches the program, or records with sudo."
-                   : "That happens while it starts, ends or changes its frames.");
+        has_remedy ? advice : "That happens while it starts, ends or changes its frames.");
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/core_events.h"
+#include "model/info.h"
 #include "model/table.h"
 
 // All zeros is empty.
@@ -20,4 +21,5 @@ static inline void stack_endings_add(struct stack_endings *endings, uint64_t end
 // NaN if there are no stacks.
 double stack_endings_ratio(const struct stack_endings *endings, enum stack_ending ending);
 // Sets the number of samples and the ratios of stacks, with notes on late and unread ones.
-void stack_endings_assess(const struct stack_endings *endings, struct quality *quality);
+void stack_endings_assess(const struct stack_endings *endings, const struct info *info,
+                          struct quality *quality);

@@ -102,7 +102,7 @@ static void assess(const struct wall *wall, uint64_t total_ns, uint64_t stackles
         named += function->named ? weight : 0;
     }
     quality->named_frame_ratio = frames > 0 ? named / frames : NAN;
-    stack_endings_assess(&wall->evidence.endings, quality);
+    stack_endings_assess(&wall->evidence.endings, wall->context->info, quality);
     if (wall->totals_ns[THREAD_THROTTLED] > total_ns / 100)
         quality_note(quality, "Threads were throttled by their cgroup's CPU quota for %s.",
                      duration_text(wall->totals_ns[THREAD_THROTTLED]).text);

@@ -208,9 +208,9 @@ static void note_empty(struct report *report, const struct table_maker *maker)
     char *reason = lack       ? string_copy(lack->message)
                    : *filters ? string_format("nothing for it passes %s", filters)
                               : string_copy("the recording holds nothing of that kind");
+    bool has_advice = maker && maker->when_empty && !lack && report->quality.samples;
     SCOPED(memory)
-    char *advice =
-        maker && maker->when_empty ? string_format(" %s", maker->when_empty) : string_copy("");
+    char *advice = has_advice ? string_format(" %s", maker->when_empty) : string_copy("");
     quality_note(&report->quality, "The %s %s is empty: %s.%s",
                  maker ? maker->table.name : report->request->analysis->view,
                  maker ? "table" : "view", reason, advice);

@@ -304,7 +304,7 @@ static bool *find_hidden_modules(const struct analysis_context *context)
     bool *is_hidden = NEW_ARRAY(bool, catalog->modules.count);
     for (frame_id id = 1; id < catalog->frames.count && !context->options->all_frames; id++) {
         const struct frame *frame = catalog_frame(catalog, id);
-        is_hidden[frame->module] |= frame->flags & FRAME_OF_INTERPRETER;
+        is_hidden[frame->module] |= frame->module && frame->flags & FRAME_OF_INTERPRETER;
     }
     return is_hidden;
 }
@@ -376,7 +376,7 @@ void cpu_profile_assess(const struct cpu_profile *profile)
     const struct analysis_context *context = profile->context;
     struct quality *quality = context->quality;
     uint64_t samples = profile->sampled.count;
-    stack_endings_assess(&profile->endings, quality);
+    stack_endings_assess(&profile->endings, context->info, quality);
     SCOPED(memory) uint64_t *prefixes = count_prefixes(profile);
     if (profile->is_imported)
         assess_import(profile);

@@ -131,7 +131,7 @@ static struct error *hang_finish(void *state)
     }
     VECTOR_EACH(thread, &hang->threads)
         thread->process_threads = map_put(&sizes, thread->thread.pid)->number;
-    stack_endings_assess(&endings, context->quality);
+    stack_endings_assess(&endings, context->info, context->quality);
     if (!endings.total)
         quality_note(context->quality, "No thread was left to inspect.");
     hang_find(hang);

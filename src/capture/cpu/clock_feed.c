@@ -257,10 +257,23 @@ static void invite(struct clock_feed *feed, struct source *source)
     }
 }
 
+static bool is_possible(const struct capture_settings *settings, uint64_t frequency_hz)
+{
+    return !*settings->agent_misfit && frequency_hz <= MAX_CLOCK_HZ && thread_clocks_are_harmless();
+}
+
+const char *clock_feed_remedy(const struct capture_settings *settings, uint64_t frequency_hz)
+{
+    if (!is_possible(settings, frequency_hz) || clock_feed_suits(settings, frequency_hz))
+        return "record with sudo";
+    return settings->scope == SCOPE_LAUNCHED
+               ? "name Python itself as the command, or record with sudo"
+               : "let sonde launch Python, or record with sudo";
+}
+
 bool clock_feed_suits(const struct capture_settings *settings, uint64_t frequency_hz)
 {
-    return settings->scope == SCOPE_LAUNCHED && !*settings->agent_misfit &&
-           frequency_hz <= MAX_CLOCK_HZ && thread_clocks_are_harmless() &&
+    return settings->scope == SCOPE_LAUNCHED && is_possible(settings, frequency_hz) &&
            python_is_command(settings->command[0]);
 }
 

@@ -23,6 +23,8 @@ struct clock_feed_output {
 struct clock_feed;
 
 bool clock_feed_suits(const struct capture_settings *settings, uint64_t frequency_hz);
+// What a user other than root can do to have fewer of Python's stacks read late.
+const char *clock_feed_remedy(const struct capture_settings *settings, uint64_t frequency_hz);
 // NULL if it fails, which takes no note. It adds to the source's environment. All arguments must
 // outlive it.
 struct clock_feed *clock_feed_open(const struct capture_settings *settings, uint64_t frequency_hz,

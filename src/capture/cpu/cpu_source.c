@@ -283,6 +283,10 @@ static struct error *cpu_open(const struct capture_settings *settings, struct jo
         clock_feed_suits(settings, cpu->events.frequency_hz))
         cpu->feed = clock_feed_open(settings, cpu->events.frequency_hz, &cpu->source, journal,
                                     cpu_feed_output(cpu));
+    if (geteuid() != 0)
+        info_set(&journal->facts, "cpu.late_remedy",
+                 cpu->events.clock_slot ? clock_feed_remedy(settings, cpu->events.frequency_hz)
+                                        : "record with sudo");
     if (cpu->events.stack_bytes < MAX_STACK_COPY_BYTES)
         journal_note(journal,
                      "Little locked memory is allowed, so a sample copies only %s of stack: deeper "
