@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import zlib
 
 SOURCE = """
 def made_{0}():
@@ -32,6 +33,51 @@ def reuse():
     while time.thread_time() < 0.4:
         runs_a()
         runs_b()
+
+
+def make(letter):
+    names = {}
+    source = f"def made_{letter}():\n for _ in range(30000): pass"
+    exec(compile(source, f"/made/{letter}.py", "exec"), names)
+    return names.pop(f"made_{letter}")
+
+
+def calls_a():
+    make("a")()
+
+
+def calls_b():
+    make("b")()
+
+
+def dropped():
+    """Each function is compiled, runs for less than a millisecond and is freed."""
+    while time.thread_time() < 0.25:
+        calls_a()
+        calls_b()
+
+
+def native_lines():
+    data = bytes(100_000)
+    while time.thread_time() < 0.2:
+        zlib.crc32(data)  # calls crc32
+        zlib.adler32(data)  # calls adler32
+
+
+def in_python(depth):
+    return in_python(depth - 1) if depth else spin(0.1)
+
+
+def through_c(depth):
+    """Its samples reach beyond the copy of the stack, and are over before they could be joined."""
+    return sorted([depth - 1], key=through_c) if depth else sum(range(30000))
+
+
+def deep():
+    sys.setrecursionlimit(9999)
+    in_python(3000)
+    for depth in [*range(50, 100)] * 4:
+        through_c(depth)
 
 
 def in_brief_fork():

@@ -54,6 +54,9 @@ class Samples(Scenario):
         )
         return row["n"]
 
+    def notes(self, *options):
+        return self.sonde("report", "cpu", self.file, *options).stdout
+
     def assert_fair(self, output, most_rejected):
         verdict = self.verdict()
         self.assertGreater(verdict.total, verdict.rejected)
@@ -111,6 +114,17 @@ class Instant(Samples):
             with timing():
                 self.assertGreater(self.count(function, WHOLE), 120)
 
+    def test_deep_stacks_are_explained(self):
+        self.launch(PYTHON, BRIEF, "deep")
+        text = self.notes("--focus", "in_python")
+        self.assertIn("more Python frames than sonde reads", text)
+        self.assertNotIn("start at [cut]: they reach beyond", text)
+        self.assertNotIn("sudo", self.notes())
+        focus = ("--focus", "through_c", "--table", "functions")
+        self.assertIn("have all their Python frames", self.notes(*focus))
+        self.assertNotRegex(self.notes(*focus), r"(?m)%.*  \[cut\]$")
+        self.assertRegex(self.notes(*focus, "--all-frames"), r"(?m)%.*  \[cut\]$")
+
     def test_a_pid_namespace(self):
         enter = ["unshare", "--pid", "--fork", "--kill-child"]
         self.launch(*enter, PYTHON, ALTERNATING, 0.6)
@@ -137,6 +151,43 @@ class LateEachVersion(Samples):
                 self.assertFalse(self.count("run", WHOLE))
                 self.assert_fair(output, 0.08)
 
+    def test_the_time_of_code_that_is_soon_freed_is_not_its_callers(self):
+        for name, python in versions_of("python").items():
+            with self.subTest(name):
+                self.launch(*BY_SHELL, python, BRIEF, "dropped", prefix=AS_ORDINARY)
+                rows = self.query(
+                    """SELECT a.function || ';' || coalesce((SELECT function FROM frames(s.stack)
+                    WHERE function GLOB 'made_?' OR function = 'make'), '') AS path, count(*) AS n
+                    FROM sample s, frames(s.stack) a WHERE a.function GLOB 'calls_?' GROUP BY 1"""
+                )
+                counts = {row["path"]: row["n"] for row in rows}
+                with timing():
+                    made = counts.get("calls_a;made_a", 0) + counts.get("calls_b;made_b", 0)
+                    own = counts.get("calls_a;", 0) + counts.get("calls_b;", 0)
+                    self.assertGreater(made, 10 * own, counts)
+                    self.assertFalse({"calls_a;made_b", "calls_b;made_a"} & set(counts))
+
+    def test_native_code_is_under_the_line_that_called_it(self):
+        lines = {(f, line_of("python_brief.py", f"calls {f}")) for f in ("crc32", "adler32")}
+        for name, python in versions_of("python").items():
+            with self.subTest(name):
+                self.launch(*BY_SHELL, python, BRIEF, "native_lines", prefix=AS_ORDINARY)
+                rows = self.query(
+                    """SELECT DISTINCT iif(b.function GLOB 'crc32*', 'crc32', 'adler32'), a.line
+                    FROM sample s, frames(s.stack) a, frames(s.stack) b
+                    WHERE a.function = 'native_lines'
+                    AND (b.function GLOB 'crc32*' OR b.function GLOB 'adler32*')"""
+                )
+                self.assertEqual({tuple(row.values()) for row in rows}, lines)
+
+
+@needs_user_only_perf
+class Remedies(Samples):
+    def test_a_script_is_told_to_name_python(self):
+        self.launch(*BY_SHELL, PYTHON, BRIEF, "native_lines", prefix=AS_ORDINARY)
+        self.assertIn("name Python itself as the command", self.notes())
+        self.assertNotIn("launch", self.notes())
+
 
 class Attached(Samples):
     def attach(self, prefix, *flags):
@@ -148,6 +199,7 @@ class Attached(Samples):
     @needs_user_only_perf
     def test_as_a_user_with_idle_threads(self):
         self.attach(AS_ORDINARY)
+        self.assertIn("let sonde launch Python", self.notes())
         self.assertTrue(self.count("run", LATE))
 
     def test_a_stopped_thread_is_read_while_it_is_stopped(self):

@@ -114,6 +114,7 @@ static void late_stacks_are_whole_and_unread_ones_are_not(void **state)
     assert_contains(text, "90.0% whole stacks, 40.0% read late, 10.0% not read, ");
     assert_contains(text, "note: 40.0% of stacks were read late");
     assert_contains(text, "note: 10.0% of stacks have only native frames");
+    assert_null(strstr(text, "sudo")); // the recording names no remedy, as with root's
 }
 
 static void a_cut_among_such_frames_gets_no_advice_on_compilers(void **state)
@@ -129,6 +130,33 @@ static void a_cut_among_such_frames_gets_no_advice_on_compilers(void **state)
     assert_contains(text, "50.0% of stacks start at [cut] in the runtime's code");
     assert_null(strstr(text, "frame-pointer"));
     assert_null(strstr(text, "copied with a sample"));
+}
+
+static void a_cut_is_explained_by_its_outermost_marker(void **state)
+{
+    SCOPED(recording)
+    struct recording *recording = record_stacks((struct written_stack[]){
+        {3, STACK_CUT_DEPTH, {{FRAME_NAME_CUT}, {"main", APP, 3}, {FRAME_NAME_CUT}, {"quicksort"}}},
+        {1, STACK_CUT_DEPTH, {{"main", APP, 3}}},
+        {0}});
+    SCOPED(memory) char *text = table_of(recording, "events", plain, plain_text_sink);
+    assert_contains(text, "75.0% of stacks start at [cut]: they have more Python frames");
+    assert_contains(text, "25.0% of stacks have all their Python frames");
+}
+
+static void only_samples_without_lines_get_advice_on_lines(void **state)
+{
+    const char *table = "lines";
+    struct report_request request = {&analysis_cpu, {&table, 1}, .explains_empty = true};
+    SCOPED(recording) struct recording *empty = record_stacks((struct written_stack[]){{0}});
+    SCOPED(memory) char *without = report_to_text(empty, &request, plain_text_sink);
+    assert_contains(without, "The lines table is empty");
+    assert_null(strstr(without, "built with -g"));
+    SCOPED(recording)
+    struct recording *native =
+        record_stacks((struct written_stack[]){{1, STACK_WHOLE, {{"quicksort"}}}, {0}});
+    SCOPED(memory) char *with = report_to_text(native, &request, plain_text_sink);
+    assert_contains(with, "built with -g");
 }
 
 static void text_has_the_language_only_where_there_are_several(void **state)
@@ -221,6 +249,8 @@ int main(void)
         cmocka_unit_test(all_frames_gives_the_interpreter_its_time_back),
         cmocka_unit_test(late_stacks_are_whole_and_unread_ones_are_not),
         cmocka_unit_test(a_cut_among_such_frames_gets_no_advice_on_compilers),
+        cmocka_unit_test(a_cut_is_explained_by_its_outermost_marker),
+        cmocka_unit_test(only_samples_without_lines_get_advice_on_lines),
         cmocka_unit_test(text_has_the_language_only_where_there_are_several),
         cmocka_unit_test(namesakes_are_matched_although_their_lines_moved),
         cmocka_unit_test(namesakes_are_matched_across_checkouts),
