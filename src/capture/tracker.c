@@ -303,7 +303,7 @@ struct runtime_list tracker_runtimes(struct tracker *tracker, const struct task 
 }
 
 // A process's first thread keeps the name of the program, by which users know the process.
-static void ask_for_name(struct tracker *tracker, struct task *task, uint64_t time_ns)
+void tracker_follow_name(struct tracker *tracker, struct task *task, uint64_t time_ns)
 {
     if (task->tid == task->process->pid || time_ns < task->rename_ns)
         return;
@@ -315,14 +315,17 @@ static void ask_for_name(struct tracker *tracker, struct task *task, uint64_t ti
     }
     if (name && *name && strncmp(name, task->comm, sizeof task->comm - 1) != 0)
         task_take_runtime_name(task, name);
-    task->rename_ns = time_ns + (name ? SECONDS(1) : MILLISECONDS(100));
+    // A new thread is about to get its name, and one that has long had none is unlikely to.
+    task->first_asked_ns = task->first_asked_ns ?: time_ns;
+    uint64_t pause_ns = excess_u64(time_ns, task->first_asked_ns) / 8;
+    task->rename_ns = time_ns + (name ? SECONDS(1) : min_u64(pause_ns, MILLISECONDS(100)));
 }
 
 void tracker_name_thread(struct tracker *tracker, struct task *task, uint64_t time_ns)
 {
     tracker_refresh(tracker, task, time_ns);
     task->rename_ns = 0;
-    ask_for_name(tracker, task, time_ns);
+    tracker_follow_name(tracker, task, time_ns);
 }
 
 stack_id tracker_intern_walk(struct tracker *tracker, const struct task *task,
@@ -348,7 +351,7 @@ struct built_stack tracker_stack(struct tracker *tracker, struct task *task,
         journal_note(tracker->journal, "%s is a 32-bit program: its stacks are not unwound.",
                      task->comm);
     struct built_stack built = stack_builder_build(tracker->builder, task, capture);
-    ask_for_name(tracker, task, capture->time_ns);
+    tracker_follow_name(tracker, task, capture->time_ns);
     take_runtime_notes(tracker);
     return built;
 }

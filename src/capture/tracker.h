@@ -56,6 +56,8 @@ stack_id tracker_intern_walk(struct tracker *tracker, const struct task *task,
                              const struct given_walk *walk);
 // Gives the thread the name that its runtime has for it now, if there is one.
 void tracker_name_thread(struct tracker *tracker, struct task *task, uint64_t time_ns);
+// The same, but only now and then. Call it before charging time to a thread.
+void tracker_follow_name(struct tracker *tracker, struct task *task, uint64_t time_ns);
 
 // See runtime_set_find().
 struct runtime_list tracker_runtimes(struct tracker *tracker, const struct task *task,

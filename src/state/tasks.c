@@ -110,8 +110,16 @@ void task_follow_comm(struct task *task, const char *comm)
 
 void task_rename(struct task *task, const char *comm)
 {
-    snprintf(task->comm, sizeof task->comm, "%s", comm);
-    memcpy(task->kernel_comm, task->comm, sizeof task->comm);
+    enum {
+        KERNEL_COMM_LENGTH = 15
+    };
+    // A runtime's name may be known before the kernel is told as much of it as fits.
+    bool is_cut = strlen(comm) == KERNEL_COMM_LENGTH &&
+                  strcmp(task->comm, task->kernel_comm) != 0 &&
+                  strncmp(task->comm, comm, KERNEL_COMM_LENGTH) == 0;
+    snprintf(task->kernel_comm, sizeof task->kernel_comm, "%s", comm);
+    if (!is_cut)
+        memcpy(task->comm, task->kernel_comm, sizeof task->comm);
     task->id = 0;
     task->rename_ns = 0;
 }

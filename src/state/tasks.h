@@ -30,7 +30,8 @@ struct task {
     char kernel_comm[COMM_BYTES]; // the same, unless a runtime has a better name
     uint64_t ended_ns;            // 0 while it lives
     thread_id id;                 // the owner's cache; reset to 0 when the name changes
-    uint64_t rename_ns; // the owner's too: when to ask a runtime for the name; reset likewise
+    uint64_t rename_ns;      // the owner's too: when to ask a runtime for the name; reset likewise
+    uint64_t first_asked_ns; // the owner's too: when it first asked
 };
 
 // Tell the owner just before a task is freed, and before a process is freed or execs.

@@ -97,6 +97,20 @@ class JavaOfEachVersion(Java):
                             profile.function("java.lang.Thread.run")["module"], "java.base"
                         )
 
+    def test_a_thread_has_its_whole_name_from_the_start(self):
+        for name, java in self.each():
+            with self.subTest(name):
+                profile = self.profile(java, "shares", 20)
+                names = self.rows_of(
+                    """SELECT DISTINCT comm FROM sample, frames(stack)
+                    WHERE function IN ('Threads::create_vm', 'planted.Planted.main')"""
+                )
+                with timing():
+                    self.assertEqual(names, [("main",)])
+                    commands = [row["comm"] for row in profile.table("commands")]
+                    self.assertIn(WORKER, commands)
+                    self.assertNotIn(WORKER[:15], commands)
+
     def test_deoptimised_frames_native_calls_and_collection(self):
         library = build("java_native.c", "-shared", "-fPIC", "-fomit-frame-pointer")
         flags = ["-XX:+UseSerialGC", *compile_commands("dontinline", "paint", "spin")]

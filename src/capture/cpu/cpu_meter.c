@@ -51,6 +51,7 @@ static void count_until(struct cpu_meter *meter, uint32_t cpu, uint64_t time_ns)
     struct task *task = occupant->tid ? tracker_find(meter->tracker, occupant->tid) : NULL;
     if (!task || task->ended_ns || time_ns <= occupant->since_ns)
         return;
+    tracker_follow_name(meter->tracker, task, time_ns);
     thread_id thread = tracker_thread_id(meter->tracker, task);
     union map_value *place = map_put(&meter->places, key_pair(thread, cpu));
     if (!place->number) {

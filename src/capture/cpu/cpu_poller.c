@@ -54,6 +54,7 @@ static void emit(struct cpu_poller *poller, struct task *task, uint64_t cpu_ns, 
 {
     if (!cpu_ns || !poller->polled_ns)
         return;
+    tracker_follow_name(poller->tracker, task, time_ns);
     writer_emit(
         poller->writer, poller->stream, schema_of(EVENT_CPU_TIME), time_ns,
         tracker_thread_id(poller->tracker, task),

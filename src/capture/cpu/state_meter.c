@@ -63,6 +63,7 @@ static void count_until(struct state_meter *meter, struct metered_thread *entry,
     uint64_t span_ns = excess_u64(time_ns, entry->since_ns);
     entry->totals_ns[entry->activity] += span_ns;
     entry->since_ns += span_ns;
+    tracker_follow_name(meter->tracker, task, time_ns);
     if (span_ns && entry->activity != ACTIVITY_UNKNOWN)
         writer_emit(meter->writer, meter->stream, schema_of(EVENT_THREAD_STATE), time_ns,
                     tracker_thread_id(meter->tracker, task),

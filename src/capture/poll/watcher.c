@@ -230,6 +230,8 @@ static void look_at(struct watcher *watcher, struct watched *thread, struct task
     uint64_t active_ns = queued_ns + excess_u64(times.running_ns, thread->times.running_ns);
     if (!was_runnable)
         thread->woken_ns += queued_ns;
+    if (has_run)
+        tracker_follow_name(watcher->tracker, task, tracker_ns);
     thread->id = tracker_thread_id(watcher->tracker, task);
     thread->times = times;
     thread->seen_ns = watcher->looked_ns;

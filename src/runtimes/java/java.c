@@ -1,5 +1,8 @@
 #include "runtimes/java/java.h"
 
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
 #include "runtimes/java/heap.h"
 #include "runtimes/java/steps.h"
 #include "runtimes/java/waits.h"
@@ -91,11 +94,26 @@ static enum step_result step(struct runtime *runtime, const struct stack_memory 
     return jvm ? java_step(jvm, copy, frame) : STEP_FAILED;
 }
 
+// The second thread of `java` starts the JVM, which names it only when that is nearly done.
+static bool will_be_main(const struct target_memory *memory)
+{
+    SCOPED(memory) char *program = file_text("/proc/%d/comm", memory->pid);
+    SCOPED(vector) u64_vector tids = {0};
+    if (program && text_equals(program, "java"))
+        proc_list_threads(memory->pid, &tids);
+    return tids.count > 1 && tids.items[1] == (uint64_t)memory->tid;
+}
+
 static char *thread_name(struct runtime *runtime)
 {
     struct jvm *jvm = readable(runtime);
     uint64_t object = jvm ? java_thread_object(jvm, java_thread_current(jvm)) : 0;
-    return object ? object_text(jvm, object_at(jvm, object, THREAD_NAME)) : NULL;
+    char *name = object ? object_text(jvm, object_at(jvm, object, THREAD_NAME)) : NULL;
+    if (name)
+        return name;
+    bool is_starting =
+        jvm ? java_threads(jvm)->count <= 1 : ((struct jvm *)runtime)->state != JVM_UNKNOWN;
+    return is_starting && will_be_main(&runtime->memory) ? string_copy("main") : NULL;
 }
 
 static void finish_walk(struct runtime *runtime, struct runtime_walk *walk)

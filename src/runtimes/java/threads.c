@@ -3,7 +3,8 @@
 #include "runtimes/java/jvm.h"
 
 enum {
-    MAX_THREADS = 1 << 15
+    MAX_THREADS = 1 << 15,
+    NEWEST_THREADS = 4,
 };
 
 #define PAUSE_FOR_EACH_THREAD_NS MICROSECONDS(300)
@@ -60,6 +61,24 @@ static uint64_t find_listed(const struct jvm *jvm, uint32_t tid)
     return listed && java_thread_tid(jvm, listed->number) == tid ? listed->number : 0;
 }
 
+// Finds a thread that has just started, while it is too soon to list them all again.
+static uint64_t find_among_newest(const struct jvm *jvm, uint32_t tid)
+{
+    const struct vm_layout *at = &jvm->at;
+    uint64_t list = at->first_thread ? 0 : jvm_word(jvm, at->thread_list);
+    uint64_t count = list ? jvm_number(jvm, list + at->thread_list_length, 4) : NEWEST_THREADS;
+    uint64_t items = list ? jvm_word(jvm, list + at->thread_list_items) : 0;
+    uint64_t thread = 0;
+    for (size_t i = 0; i < min_u64(count, NEWEST_THREADS); i++) {
+        thread = jvm_word(jvm, list ? items + 8 * (count - 1 - i)
+                               : i  ? thread + at->thread_next
+                                    : at->first_thread);
+        if (!thread || java_thread_tid(jvm, thread) == tid)
+            return thread;
+    }
+    return 0;
+}
+
 uint64_t java_thread_current(struct jvm *jvm)
 {
     uint32_t tid = (uint32_t)proc_inner_pid(jvm->runtime.memory.tid);
@@ -67,7 +86,7 @@ uint64_t java_thread_current(struct jvm *jvm)
     if (thread)
         return thread;
     java_threads(jvm);
-    return find_listed(jvm, tid);
+    return find_listed(jvm, tid) ?: find_among_newest(jvm, tid);
 }
 
 uint64_t java_thread_object(struct jvm *jvm, uint64_t thread)
