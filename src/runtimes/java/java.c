@@ -20,6 +20,7 @@ static void cleanup(struct runtime *runtime)
     code_cache_cleanup(&jvm->code);
     method_table_cleanup(&jvm->methods);
     thread_table_cleanup(&jvm->threads);
+    vector_free(&jvm->starting.classes);
 }
 
 static void give_up(struct jvm *jvm)

@@ -1,6 +1,7 @@
 // The state of the reader of one JVM, which the files of this folder share.
 #pragma once
 
+#include "runtimes/java/classes.h"
 #include "runtimes/java/code_cache.h"
 #include "runtimes/java/history.h"
 #include "runtimes/java/layout.h"
@@ -27,6 +28,7 @@ struct jvm {
     struct method_table methods;
     struct object_reader objects;
     struct thread_table threads;
+    struct starting_classes starting;
 };
 
 // These give 0 for what cannot be read.

@@ -76,6 +76,11 @@
     NEEDED(loading_loader, "ClassLoaderData::_class_loader")                                      \
     NEEDED(loading_is_apart,                                                                      \
            "ClassLoaderData::_is_anonymous|ClassLoaderData::_has_class_mirror_holder")            \
+    OPTIONAL(first_loading, "ClassLoaderDataGraph::_head")                                        \
+    OPTIONAL(loading_next, "ClassLoaderData::_next")                                              \
+    OPTIONAL(loading_classes, "ClassLoaderData::_klasses")                                        \
+    OPTIONAL(class_next, "Klass::_next_link")                                                     \
+    OPTIONAL(class_initialiser, "InstanceKlass::_init_thread")                                    \
     NEEDED(class_layout, "Klass::_layout_helper")                                                 \
     NEEDED(class_fields, "InstanceKlass::_fields|InstanceKlass::_fieldinfo_stream")               \
     NEEDED(symbol_length, "Symbol::_length")                                                      \

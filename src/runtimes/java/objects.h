@@ -14,6 +14,9 @@ enum java_field {
     STRING_CODER,
     CLASS_MODULE,
     CLASS_DOMAIN,
+    CLASS_ADDRESS, // of the JVM's own structure
+    CLASS_LOCK,    // of its initialisation
+    CLASS_COMPONENT,
     MODULE_NAME,
     DOMAIN_SOURCE,
     SOURCE_URL,

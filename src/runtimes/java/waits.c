@@ -17,11 +17,13 @@ enum {
 
 enum {
     ANONYMOUS_OWNER = 1, // the owner took the lock before there was a monitor
+    FIRST_OWNER_ID = 3,  // smaller numbers are marks
     MAX_LISTED_LOCKS = 8,
     MAX_NOTED_THREADS = 1 << 16,
 };
 
 #define CONCURRENT "java/util/concurrent/"
+#define HELD_BY_UNMOUNTED ", held by a virtual thread that has no carrier"
 
 void java_note_blocked_stack(struct jvm *jvm, const struct walk_trace *trace)
 {
@@ -58,12 +60,13 @@ static void add_holder(const struct jvm *jvm, struct runtime_wait *wait, uint64_
 static void describe(struct jvm *jvm, struct runtime_wait *wait, const char *noun, uint64_t object)
 {
     struct java_symbol name;
-    if (!java_class_name_read(jvm, object_class(jvm, object), &name))
+    bool is_class = java_class_name_read(jvm, java_class_of_mirror(jvm, object), &name);
+    if (!is_class && !java_class_name_read(jvm, object_class(jvm, object), &name))
         return buffer_format(&wait->text, "a Java %s", noun);
     // The library's locks do their work in an inner class.
     if (text_starts_with(name.text, CONCURRENT) && text_ends_with(name.text, "Sync"))
         name.text[strcspn(name.text, "$")] = 0;
-    buffer_format(&wait->text, "%s 0x%" PRIx64 " (a ", noun, object);
+    buffer_format(&wait->text, "%s 0x%" PRIx64 " (%s ", noun, object, is_class ? "the class" : "a");
     java_class_name_append(&wait->text, name.text);
     buffer_append_text(&wait->text, ")");
 }
@@ -124,7 +127,29 @@ static void explain_entering(struct jvm *jvm, struct runtime_wait *wait, uint64_
     wait->kind = WAIT_LOCK;
     wait->closed = true;
     describe(jvm, wait, "monitor", object);
-    add_holder(jvm, wait, find_owner(jvm, monitor, object));
+    uint64_t holder = find_owner(jvm, monitor, object);
+    add_holder(jvm, wait, holder);
+    // From Java 24 on, a virtual thread takes its monitors with it when it leaves its carrier.
+    uint64_t owner = jvm_word(jvm, monitor + jvm->at.monitor_owner);
+    if (!holder && jvm->at.thread_owner_id && (owner == ANONYMOUS_OWNER || owner >= FIRST_OWNER_ID))
+        buffer_append_text(&wait->text, HELD_BY_UNMOUNTED " (inferred)");
+}
+
+// The JVM makes a thread wait on an empty array of integers, and leaves its status as it was.
+static bool explain_initialising(struct jvm *jvm, struct runtime_wait *wait, uint64_t monitor)
+{
+    uint64_t lock = object_of_monitor(jvm, monitor);
+    if (!object_is(jvm, lock, "[I"))
+        return false;
+    uint64_t class = java_class_of_initialisation_lock(jvm, lock);
+    struct java_symbol name;
+    bool is_known = java_class_name_read(jvm, class, &name);
+    wait->kind = WAIT_LOCK;
+    wait->closed = true;
+    buffer_format(&wait->text, "the initialisation lock of %s", is_known ? "class " : "a class");
+    java_class_name_append(&wait->text, is_known ? name.text : "");
+    add_holder(jvm, wait, is_known ? jvm_word(jvm, class + jvm->at.class_initialiser) : 0);
+    return true;
 }
 
 // Thread.join() waits on the thread's own object.
@@ -142,6 +167,19 @@ static void explain_awaiting(struct jvm *jvm, struct runtime_wait *wait, uint64_
     describe(jvm, wait, "object", object);
 }
 
+// Says why no thread can be named as the holder of a lock of java.util.concurrent.
+static void explain_absent_owner(struct jvm *jvm, struct runtime_wait *wait, uint64_t lock,
+                                 uint64_t owner)
+{
+    SCOPED(memory) char *name = object_text(jvm, object_at(jvm, owner, THREAD_NAME));
+    if (object_is(jvm, owner, "java/lang/VirtualThread"))
+        buffer_append_text(&wait->text, HELD_BY_UNMOUNTED);
+    else if (name)
+        buffer_format(&wait->text, ", held by a thread that has exited (%s)", name);
+    else if (!owner && !object_is(jvm, lock, CONCURRENT "locks/ReentrantLock$Sync"))
+        buffer_append_text(&wait->text, ", which has no recorded holder");
+}
+
 static void explain_parked(struct jvm *jvm, struct runtime_wait *wait, uint64_t blocker)
 {
     uint64_t owner = object_at(jvm, blocker, SYNCHRONIZER_OWNER);
@@ -154,8 +192,12 @@ static void explain_parked(struct jvm *jvm, struct runtime_wait *wait, uint64_t 
         return buffer_append_text(&wait->text, "an unpark()");
     buffer_append_text(&wait->text, is_lock ? "" : "a wake-up from ");
     describe(jvm, wait, is_lock ? "lock" : "object", blocker);
-    if (is_lock)
-        add_holder(jvm, wait, thread_of_object(jvm, owner));
+    if (!is_lock)
+        return;
+    uint64_t holder = thread_of_object(jvm, owner);
+    add_holder(jvm, wait, holder);
+    if (!holder)
+        explain_absent_owner(jvm, wait, blocker, owner);
 }
 
 static bool is_jvms_own(struct jvm *jvm, uint64_t object)
@@ -222,6 +264,9 @@ bool java_explain_wait(struct jvm *jvm, const uint64_t *call, struct runtime_wai
         explain_entering(jvm, wait, entering ?: awaiting);
         return true;
     }
+    if (awaiting && !(status & (WAITS_WITH_TIMEOUT | WAITS_WITHOUT_TIMEOUT)) &&
+        explain_initialising(jvm, wait, awaiting))
+        return true;
 
     uint64_t mounted = at->thread_mounted ? object_of_handle(jvm, thread + at->thread_mounted) : 0;
     uint64_t blocker = status & IS_PARKED ? object_at(jvm, mounted ?: object, THREAD_BLOCKER) : 0;
