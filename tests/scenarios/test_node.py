@@ -251,6 +251,18 @@ class EachVersion(Node):
 @needs_node
 @needs_perf
 class OtherCases(Node):
+    def test_a_note_explains_nameless_code_at_the_end_of_deep_stacks(self):
+        # The WebAssembly function counts its argument down to zero.
+        script = """const code = Buffer.from(
+                "0061736d0100000001050160017f000302010007050101660000" +
+                "0a10010e000340200041016b22000d000b0b", "hex");
+            const {f} = new WebAssembly.Instance(new WebAssembly.Module(code)).exports;
+            function dive(depth) { if (depth) dive(depth - 1); else f(1e7); }
+            while (process.cpuUsage().user < 4e5) dive(100)"""
+        profile = self.record("node", "-e", script)
+        with timing():
+            self.assertRegex(profile.notes, r"\[jit\].* or it is WebAssembly")
+
     def test_time_spent_waiting(self):
         script = """function nap() {
                 Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 400);

@@ -124,10 +124,11 @@ static void note_other_gap(const struct analysis_context *context, double share)
 {
     const struct info *info = context->info;
     if (has_method(info, CPU_METHOD_STOPS) && share >= NOTEWORTHY_RATIO)
-        quality_note(context->quality,
-                     "%s of the CPU time has no samples: threads are not stopped in long reads and "
-                     "writes, and brief bursts are missed.",
-                     percent_text(share).text);
+        (share >= 1 - LOW_COVERAGE_RATIO ? quality_warn : quality_note)(
+            context->quality,
+            "%s of the CPU time has no samples: threads are not stopped in long reads and "
+            "writes, and brief bursts are missed. To sample all of it, %s.",
+            percent_text(share).text, perf_remedy(info));
     else if (has_method(info, CPU_METHOD_TIMER) && share >= 1 - LOW_COVERAGE_RATIO)
         quality_warn(context->quality,
                      "%s of the CPU time has no samples. Without perf events, sonde cannot sample "
@@ -250,6 +251,15 @@ static bool has_note_on_names(const struct reading *reading, const char *path)
     return false;
 }
 
+static bool has_frames_of(const struct catalog *catalog, enum frame_kind kind)
+{
+    for (frame_id id = 1; id < catalog->frames.count; id++) {
+        if (catalog_frame(catalog, id)->kind == kind)
+            return true;
+    }
+    return false;
+}
+
 // It fits the runtime, if the recording has the file of one.
 static const char *generated_code_remedy(const struct analysis_context *context)
 {
@@ -267,6 +277,11 @@ static const char *generated_code_remedy(const struct analysis_context *context)
                                                    strstr(entry->value, NODE_PERF_MAP_REMEDY)))
             return "Another note says why.";
     }
+    if (has_frames_of(context->catalog, FRAME_JAVASCRIPT))
+        return "The code was collected, or its process ended, before sonde could read it; or it is "
+               "WebAssembly. " NODE_PERF_MAP_REMEDY;
+    if (has_frames_of(context->catalog, FRAME_JAVA))
+        return "The code may have been replaced, or its process ended, before sonde could read it.";
     for (size_t i = 0; i < COUNT_OF(runtimes); i++) {
         for (module_id id = 1; id < context->catalog->modules.count; id++) {
             if (text_matches(runtimes[i].module, catalog_module_name(context->catalog, id)))
@@ -309,6 +324,25 @@ static bool *find_hidden_modules(const struct analysis_context *context)
     return is_hidden;
 }
 
+// Where stacks are deep, a few of their frames can be the top row of the profile.
+static void assess_generated_leaves(const struct cpu_profile *profile)
+{
+    const struct analysis_context *context = profile->context;
+    const struct catalog *catalog = context->catalog;
+    uint64_t unnamed = 0;
+    VECTOR_EACH(row, &profile->stacks.rows) {
+        frame_id leaf = catalog_stack(catalog, (stack_id)row->key)->frame;
+        struct function_list list = function_table_of_frame(context->functions, leaf);
+        if (text_equals(function_table_get(context->functions, *list.ids)->name, "[jit]"))
+            unnamed += row->cost.count;
+    }
+    double share = ratio(unnamed, profile->sampled.count);
+    if (share >= 5 * NOTEWORTHY_RATIO)
+        quality_note(context->quality,
+                     "%s of samples are in [jit], generated code with no name. %s",
+                     percent_text(share).text, generated_code_remedy(context));
+}
+
 static void assess_names(const struct cpu_profile *profile, const uint64_t *prefixes)
 {
     const struct analysis_context *context = profile->context;
@@ -344,7 +378,7 @@ static void assess_names(const struct cpu_profile *profile, const uint64_t *pref
     }
     context->quality->named_frame_ratio = ratio(named, frames);
     if (!unnamed.rows.count || ratio(nameable, frames) < 5 * NOTEWORTHY_RATIO)
-        return;
+        return assess_generated_leaves(profile);
     SCOPED(buffer) struct buffer modules = {0};
     append_top_modules(&modules, &unnamed, catalog);
     quality_note(context->quality, "%s of frames have no name, in %s. %s",
