@@ -29,9 +29,11 @@ enum {
 // Past the header of a code object.
 enum {
     OLD_CODE_STACK_SIZE = 16,
+    OLD_CODE_NAMES = 48,
     OLD_CODE_VARIABLES = 56,
     OLD_CODE_FREE_VARIABLES = 64,
     OLD_CODE_CELLS = 72,
+    CODE_NAMES = 16,
     CODE_EXCEPTION_TABLE = 24,
     CODE_VARIABLES = 80,
 };
@@ -191,6 +193,15 @@ static uint64_t protected_depth(struct python_objects *objects, const struct pyt
                : 0;
 }
 
+// Of a context manager that contextlib has made from a generator.
+static bool find_manager_call(struct python *python, struct python_objects *objects,
+                              uint64_t manager, struct python_call *call)
+{
+    return object_has_type(objects, manager, "_GeneratorContextManagerBase") &&
+           python_generator_call(python, objects, object_attribute(objects, manager, "gen"),
+                                 call) == GENERATOR_SUSPENDED;
+}
+
 static void list_managers(struct python *python, struct python_objects *objects,
                           const struct python_call *call, unsigned nesting, u64_vector *managers)
 {
@@ -207,10 +218,7 @@ static void list_managers(struct python *python, struct python_objects *objects,
         if (manager)
             vector_push(managers, manager);
         struct python_call inner;
-        if (nesting < MAX_NESTED_MANAGERS &&
-            object_has_type(objects, manager, "_GeneratorContextManagerBase") &&
-            python_generator_call(python, objects, object_attribute(objects, manager, "gen"),
-                                  &inner) == GENERATOR_SUSPENDED)
+        if (nesting < MAX_NESTED_MANAGERS && find_manager_call(python, objects, manager, &inner))
             list_managers(python, objects, &inner, nesting + 1, managers);
     }
 }
@@ -219,6 +227,39 @@ void python_call_list_managers(struct python *python, struct python_objects *obj
                                const struct python_call *call, u64_vector *managers)
 {
     list_managers(python, objects, call, 0, managers);
+}
+
+static bool mentions_release(struct python_objects *objects, const struct python_call *call)
+{
+    uint64_t field = objects->layout->minor < 11 ? OLD_CODE_NAMES : CODE_NAMES;
+    SCOPED(vector) u64_vector names = {0};
+    object_list_items(objects, object_field(objects, call->item.code, field), &names);
+    VECTOR_EACH(name, &names) {
+        SCOPED(memory) char *text = object_string(objects, *name);
+        if (text && text_equals(text, "release"))
+            return true;
+    }
+    return false;
+}
+
+bool python_calls_may_release(struct python *python, struct python_objects *objects,
+                              const python_calls *calls, const struct python_call *last)
+{
+    SCOPED(vector) u64_vector managers = {0};
+    for (const struct python_call *call = calls->items; call <= last; call++) {
+        if (python_call_is_plumbing(call)) // which releases only locks of its own
+            continue;
+        if (mentions_release(objects, call))
+            return true;
+        python_call_list_managers(python, objects, call, &managers);
+    }
+    VECTOR_EACH(manager, &managers) {
+        struct python_call inner;
+        if (find_manager_call(python, objects, *manager, &inner) &&
+            mentions_release(objects, &inner))
+            return true;
+    }
+    return false;
 }
 
 static enum generator_state decode_state(uint32_t minor, int8_t state)

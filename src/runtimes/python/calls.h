@@ -42,6 +42,10 @@ void python_call_list_operands(struct python_objects *objects, const struct pyth
 // inside the generators of contextlib's.
 void python_call_list_managers(struct python *python, struct python_objects *objects,
                                const struct python_call *call, u64_vector *managers);
+// Whether a lock that `last` took in a `with` may have been let go since: that call, one inside it,
+// or a context manager of theirs has the name `release` in its code.
+bool python_calls_may_release(struct python *python, struct python_objects *objects,
+                              const python_calls *calls, const struct python_call *last);
 
 enum generator_state {
     GENERATOR_FINISHED, // or it is no generator or coroutine

@@ -36,17 +36,17 @@ static uint64_t lock_of(struct python_objects *objects, uint64_t manager)
 static void list_held(struct python *python, struct python_objects *objects,
                       const python_calls *calls, u64_vector *locks)
 {
-    SCOPED(vector) u64_vector managers = {0};
     uint64_t given_up = 0; // by Condition.wait(), until it returns
     VECTOR_EACH(call, calls) {
+        SCOPED(vector) u64_vector managers = {0};
         python_call_list_managers(python, objects, call, &managers);
         if (!given_up && python_call_is(call, "threading", "wait"))
             given_up = lock_of(objects, python_call_variable(objects, call, 0));
-    }
-    VECTOR_EACH(manager, &managers) {
-        uint64_t lock = lock_of(objects, *manager);
-        if (lock && lock != given_up)
-            vector_push(locks, lock);
+        VECTOR_EACH(manager, &managers) {
+            uint64_t lock = lock_of(objects, *manager);
+            if (lock && lock != given_up && !python_calls_may_release(python, objects, calls, call))
+                vector_push(locks, lock);
+        }
     }
 }
 
@@ -90,7 +90,8 @@ static void list_endings(struct python_objects *objects, struct python_survey *s
 const struct python_survey *python_survey(struct python *python)
 {
     struct python_survey *survey = python->waits.survey;
-    if (survey && clock_now_ns() - survey->made_ns < SECONDS(1))
+    if (survey && survey->made_ns >= python->runtime.time_ns &&
+        clock_now_ns() - survey->made_ns < SECONDS(1))
         return survey;
     survey_destroy(survey);
     survey = python->waits.survey = NEW(struct python_survey);

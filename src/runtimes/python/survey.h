@@ -1,5 +1,5 @@
 // What explaining one thread's wait needs to know of all the others. Each of a thousand threads may
-// ask, so it is worked out once and kept for a second.
+// ask, so it is worked out once for each inspection, and kept for a second at most.
 #pragma once
 
 #include "runtimes/python/calls.h"

@@ -116,6 +116,14 @@ static void drop_entering(u64_vector *managers, size_t first, uint64_t entering)
     }
 }
 
+// The lock that an `async with` of the object takes, or 0.
+static uint64_t lock_of(struct python_objects *objects, uint64_t manager)
+{
+    if (object_has_type(objects, manager, "Condition"))
+        manager = object_attribute(objects, manager, "_lock");
+    return object_has_type(objects, manager, "Lock") ? manager : 0;
+}
+
 // Notes the locks and timeouts that the newest task is inside of.
 static void note_managers(struct listing *listing, struct found_task *task)
 {
@@ -130,15 +138,19 @@ static void note_managers(struct listing *listing, struct found_task *task)
             drop_entering(&managers, first, python_call_variable(objects, call - 1, 0));
         task->has_timeout |=
             objects->layout->minor < 12 && python_call_is(call, "asyncio.tasks", "wait_for");
-        if (python_call_is(call, "asyncio.locks", "wait"))
-            given_up = object_attribute(objects, python_call_variable(objects, call, 0), "_lock");
+        if (!given_up && python_call_is(call, "asyncio.locks", "wait"))
+            given_up = lock_of(objects, python_call_variable(objects, call, 0));
+        for (size_t i = first; i < managers.count; i++) {
+            uint64_t lock = lock_of(objects, managers.items[i]);
+            if (lock && lock != given_up &&
+                !python_calls_may_release(listing->python, objects, &task->calls, call))
+                map_put(&listing->holders, lock)->number = listing->tasks.count;
+        }
     }
     VECTOR_EACH(manager, &managers) {
         if (object_has_type(objects, *manager, "Timeout"))
             task->has_timeout |=
                 object_has_type(objects, object_attribute(objects, *manager, "_when"), "float,int");
-        else if (*manager != given_up && object_has_type(objects, *manager, "Lock"))
-            map_put(&listing->holders, *manager)->number = listing->tasks.count;
     }
 }
 
@@ -273,6 +285,8 @@ static bool explain_by_calls(struct listing *listing, const struct found_task *t
                 object = each->type ? self : 0;
             }
         }
+        if (found && found->kind == WAIT_LOCK) // also in Condition.wait(), once it is notified
+            break;
     }
     if (!found)
         return false;
