@@ -96,6 +96,12 @@ char *proc_status_field(pid_t pid, const char *key)
     return text_field(status, key);
 }
 
+uint64_t proc_signal_set(pid_t tid, const char *key)
+{
+    SCOPED(memory) char *set = proc_status_field(tid, key);
+    return set ? strtoull(set, NULL, 16) : UINT64_MAX;
+}
+
 pid_t proc_inner_pid(pid_t pid)
 {
     SCOPED(memory) char *pids = proc_status_field(pid, "NSpid");

@@ -33,6 +33,9 @@ struct cpu_use {
 void proc_add_cpu_use(pid_t pid, struct cpu_use *use);
 // A value of /proc/PID/status, or NULL. The caller frees it.
 char *proc_status_field(pid_t pid, const char *key);
+// One of its sets of signals, such as "SigBlk". Signal 1 is the lowest bit. All of them, if it
+// cannot be read.
+uint64_t proc_signal_set(pid_t tid, const char *key);
 // The kernel's account of a thread's time, from /proc/PID/task/TID/schedstat.
 struct proc_schedstat {
     uint64_t running_ns;  // up to its last clock tick or switch

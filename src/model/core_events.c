@@ -25,7 +25,7 @@ DEFINE_SCHEMA(EVENT_WAIT, wait, {"span_ns", FIELD_UNSIGNED}, {"stack", FIELD_STA
               {"holds", FIELD_STRING});
 DEFINE_SCHEMA(EVENT_THREAD_STATUS, thread_status, {"stack", FIELD_STACK},
               {"ending", FIELD_UNSIGNED}, {"kind", FIELD_UNSIGNED}, {"waits_on", FIELD_STRING},
-              {"closed", FIELD_UNSIGNED}, {"idle", FIELD_UNSIGNED});
+              {"closed", FIELD_UNSIGNED}, {"idle", FIELD_UNSIGNED}, {"signals", FIELD_UNSIGNED});
 DEFINE_SCHEMA(EVENT_WAITS_FOR, waits_for, {"holder", FIELD_THREAD});
 DEFINE_SCHEMA(EVENT_TASK_STATUS, task_status, {"noun", FIELD_STRING}, {"id", FIELD_UNSIGNED},
               {"name", FIELD_STRING}, {"stack", FIELD_STACK}, {"ending", FIELD_UNSIGNED},

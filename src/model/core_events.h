@@ -150,6 +150,9 @@ struct thread_status_event {
     // With no such events, a wake-up can come from any thread of its process.
     uint64_t closed;
     uint64_t idle; // 1 if its runtime says that it has no work, or is the runtime's own
+    // Of a closed wait: the signals that the thread would take, and for which the program has a
+    // handler of its own. Signal 1 is the lowest bit.
+    uint64_t signals;
 };
 
 struct waits_for_event {

@@ -126,6 +126,9 @@ struct runtime_type {
     // False leaves it to what is known of native waits.
     bool (*explain_wait)(struct runtime *runtime, const uint64_t *call, struct runtime_wait *wait);
     void (*list_tasks)(struct runtime *runtime, struct task_visitor visitor);
+    // The signals whose handlers are the program's and not the runtime's; signal 1 is the lowest
+    // bit. Without it, none is.
+    uint64_t (*handled_signals)(struct runtime *runtime);
     // The bytes in use in a heap that it collects itself; 0 if that is not known.
     uint64_t (*collected_heap_bytes)(struct runtime *runtime);
 };

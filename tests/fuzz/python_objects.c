@@ -114,6 +114,8 @@ static void ask(struct python *python, struct stand_in *process, uint64_t futex)
                                 (const uint64_t[7]){SYS_futex, futex, FUTEX_WAIT_PRIVATE}, &wait);
     process->reads = 0;
     runtime_python.list_tasks(&python->runtime, (struct task_visitor){NULL, check_task});
+    process->reads = 0;
+    runtime_python.handled_signals(&python->runtime);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

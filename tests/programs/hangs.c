@@ -230,6 +230,43 @@ SEPARATE void semaphore(void)
     sem_wait(&tickets);
 }
 
+static void post_ticket(int number)
+{
+    sem_post(&tickets);
+}
+
+// Only the first two of these handlers can end the wait.
+SEPARATE void awaits_signal(void)
+{
+    const int numbers[] = {SIGHUP, SIGTERM, SIGUSR1, SIGSEGV, SIGWINCH};
+    for (size_t i = size ? 0 : 2; i < sizeof numbers / sizeof *numbers; i++)
+        sigaction(numbers[i], &(struct sigaction){.sa_handler = post_ticket}, NULL);
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &blocked, NULL);
+    semaphore();
+}
+
+SEPARATE void *pass_on(void *number)
+{
+    BURN(size ? 10 : 1);
+    usleep((long)number < 2000 ? 1000 : 1000000000);
+    start(pass_on, (long)number + 1);
+    return idle_worker(NULL);
+}
+
+// Each thread starts the next before it waits for ever, so the newest can always wake the rest.
+SEPARATE void relay(void)
+{
+    for (int i = 0; i < 50; i++)
+        start(idle_worker, 0);
+    start(pass_on, 0);
+    puts("ready");
+    fflush(stdout);
+    size ? ring() : semaphore();
+}
+
 SEPARATE void *take_one(void *lock)
 {
     pthread_mutex_lock(lock);
@@ -299,11 +336,13 @@ int main(int count, char **words)
     static const struct {
         const char *name;
         void (*run)(void);
-    } modes[] = {MODE(ring),          MODE(join_holding), MODE(rwlock),          MODE(slow_holder),
-                 MODE(file_locks),    MODE(livelock),     MODE(full_pipe),       MODE(daemonised),
-                 MODE(stopped),       MODE(lost_wake_up), MODE(semaphore),       MODE(during_exit),
-                 MODE(undumpable),    MODE(traced),       MODE(two_queues),      MODE(timed_waits),
-                 MODE(join_by_state), MODE(no_join),      MODE(reader_gives_way)};
+    } modes[] = {
+        MODE(ring),          MODE(join_holding), MODE(rwlock),           MODE(slow_holder),
+        MODE(file_locks),    MODE(livelock),     MODE(full_pipe),        MODE(daemonised),
+        MODE(stopped),       MODE(lost_wake_up), MODE(semaphore),        MODE(during_exit),
+        MODE(undumpable),    MODE(traced),       MODE(two_queues),       MODE(timed_waits),
+        MODE(join_by_state), MODE(no_join),      MODE(reader_gives_way), MODE(awaits_signal),
+        MODE(relay)};
     size = count > 2 ? strtol(words[2], NULL, 10) : 0;
     for (size_t i = 0; count > 1 && i < sizeof modes / sizeof *modes; i++) {
         if (strcmp(words[1], modes[i].name) == 0)

@@ -3,8 +3,10 @@ import asyncio
 import concurrent.futures
 import contextlib
 import ctypes
+import faulthandler
 import multiprocessing
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -77,6 +79,27 @@ def left_earlier(lock):
     go.wait()
 
 
+def take_back(lock):
+    """Another thread has the lock by then."""
+    with lock:
+        lock.release()
+        start("taker", lock.acquire).join()
+        lock.acquire()
+
+
+@contextlib.contextmanager
+def unlocked(lock):
+    lock.release()
+    yield
+    lock.acquire()
+
+
+def lend(lock):
+    with lock, unlocked(lock):
+        lock.acquire()
+        start("borrower", lambda: lock.acquire()).join()
+
+
 def consume():
     while True:
         jobs.get()
@@ -102,6 +125,8 @@ def threads():
     start("joiner", hold_while_joining)
     start("twice", take_twice)
     start("left", left_earlier, threading.Lock())
+    start("released", take_back, threading.Lock())
+    start("lender", lend, threading.Lock())
     start("consumer", consume)
     start("condition", wait_for_notice, threading.Condition(threading.Lock()))
     start("semaphore", threading.Semaphore(0).acquire)
@@ -125,6 +150,22 @@ def forgotten():
 def at_exit():
     threading.Thread(target=lambda: go.wait(), name="lingering").start()
     ready()
+
+
+def worker_at_exit():
+    threading.Thread(target=consume, name="consumer").start()
+    ready()
+
+
+def handlers(*names):
+    """Of these handlers, only those of the named signals can set the event."""
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)
+    for name in names:
+        signal.signal(signal.Signals[name], lambda *_: go.set())
+    ready()
+    go.wait()
 
 
 def child():
@@ -202,14 +243,51 @@ def tasks(count):
     asyncio.run(run_tasks(int(count)))
 
 
-async def wait_for_nobody():
+async def wait_for_nobody(*signals):
     started = asyncio.Event()
+    for name in signals:
+        asyncio.get_running_loop().add_signal_handler(signal.Signals[name], started.set)
     asyncio.get_running_loop().call_soon(ready)
     await started.wait()
 
 
-def lost_event():
-    asyncio.run(wait_for_nobody())
+def lost_event(*signals):
+    asyncio.run(wait_for_nobody(*signals))
+
+
+async def share_locks():
+    condition, lock = asyncio.Condition(), asyncio.Lock()
+
+    async def notified():
+        async with condition:
+            await condition.wait()
+
+    async def holder():
+        async with condition:
+            condition.notify()
+            await asyncio.sleep(1000)
+
+    async def unnotified():
+        async with condition:
+            await condition.wait()
+
+    async def late():
+        async with condition:
+            pass
+
+    async def released():
+        async with lock:
+            lock.release()
+            await asyncio.create_task(lock.acquire())
+            await lock.acquire()
+
+    steps = notified, unnotified, holder, late, released
+    asyncio.get_running_loop().call_later(0.01, ready)
+    await asyncio.gather(*(asyncio.create_task(step(), name=step.__name__) for step in steps))
+
+
+def task_locks():
+    asyncio.run(share_locks())
 
 
 async def block():

@@ -136,6 +136,10 @@ class Verdicts(Diagnosed):
         script = "import threading as t; w = t.Thread(target=t.Event().wait); w.start(); w.join()"
         self.expect("all-waiting", "nothing is left", "/usr/bin/python3", "-c", script, threads=2)
 
+    def test_a_handler_of_a_signal_may_end_a_wait(self):
+        for size, waker in (0, "nothing is left to"), (1, "handler of SIGHUP or SIGTERM could"):
+            self.expect("all-waiting", f"{waker} wake one", build("hangs.c"), "awaits_signal", size)
+
     def test_a_pipeline_with_a_full_pipe(self):
         self.expect(
             "pipe",
@@ -230,6 +234,26 @@ class Snapshots(Scenario):
         ):
             self.assertIn(pattern, wait)
         self.assertEqual(len(waits), 4)
+
+    def relay_report(self, size, sample_time):
+        target = self.start(SONDE, "snapshot", "--allow", build("hangs.c"), "relay", size)
+        self.assertEqual(target.stdout.readline(), "ready\n")
+        options = ["-p", target.pid, "--format=json", "--sample-time", sample_time]
+        tables = json.loads(self.sonde("snapshot", *options).stdout)["tables"]
+        target.kill()
+        return tables
+
+    def test_a_thread_that_starts_during_the_inspection_may_wake_the_others(self):
+        kinds = [row["kind"] for row in self.relay_report(0, "0")["findings"]]
+        self.assertNotIn("all-waiting", kinds)
+
+    def test_new_threads_hide_no_deadlock_and_do_not_spin_by_starting(self):
+        tables = self.relay_report(2, "200ms")
+        blocked = {row["tid"] for row in tables["threads"] if row["state"] == "blocked"}
+        spinning = [row for row in tables["findings"] if row["kind"] == "spinning"]
+        with timing():
+            self.assertEqual(tables["findings"][0]["kind"], "deadlock")
+            self.assertEqual([row for row in spinning if row["tids"][0] in blocked], [])
 
     def waits_of(self, *mode):
         """Of a program's two threads, the first first; and the id of the second."""

@@ -93,6 +93,8 @@ class Hung(Scenario):
             "joiner": rf"thread {self.threads['joined']['tid']} \(joined\) to exit",
             "twice": rf"Lock own at {ADDRESS}, held by itself \(inferred\)",
             "unknown": rf"Lock lock at {ADDRESS}, whose holder is not known",
+            "released": rf"Lock lock at {ADDRESS}, whose holder is not known",
+            "borrower": rf"Lock lock at {ADDRESS}, whose holder is not known",
             "left": "Event go to be set",
             "consumer": "an item from Queue jobs",
             "condition": rf"a notify\(\) on Condition condition at {ADDRESS}",
@@ -138,6 +140,29 @@ class EachVersion(Hung):
             finding = self.diagnose(python, "at_exit")
             self.assertEqual(finding["kind"], "all-waiting", self.text)
             self.assertRegex(finding["text"], r"\(lingering\) to exit.*Event go to be set")
+
+        self.each(check)
+
+    def test_only_the_programs_own_handlers_of_signals_may_wake_it(self):
+        def check(python):
+            for arguments, waker in (
+                (["handlers", "SIGINT", "SIGTERM"], "only its handler of SIGINT or SIGTERM could"),
+                (["lost_event", "SIGTERM"], "only its handler of SIGTERM could"),
+            ):
+                finding = self.diagnose(python, *arguments)
+                self.assertEqual(finding["kind"], "all-waiting", self.text)
+                self.assertIn(f" waits, and {waker} wake one. ", finding["text"])
+
+        self.each(check)
+
+    def test_the_holders_of_a_condition_and_of_a_lock_that_a_task_has_released(self):
+        def check(python):
+            self.diagnose(python, "task_locks")
+            waits = {row["name"]: row["waits_on"] for row in self.tables["tasks"]}
+            for name in "late", "notified":
+                self.assertRegex(waits[name], r"^Lock .*, held by task holder \(inferred\)$")
+            self.assertRegex(waits["unnotified"], rf"^a notify\(\) on Condition \w+ at {ADDRESS}$")
+            self.assertRegex(waits["released"], f"^Lock lock at {ADDRESS}$")
 
         self.each(check)
 
@@ -212,6 +237,11 @@ class Verdicts(Hung):
         self.assertRegex(finding["text"], "in forgotten .* all items of Queue jobs to be marked")
         self.assertEqual(self.blamed, {self.threads["consumer"]["pid"]})
 
+    def test_a_consumer_that_is_joined_and_can_get_no_work_is_stuck(self):
+        finding = self.diagnose(PYTHON, "worker_at_exit")
+        self.assertEqual((finding["kind"], len(finding["tids"])), ("all-waiting", 2), self.text)
+        self.assertRegex(finding["text"], r"\(consumer\) to exit.* an item from Queue jobs")
+
     def test_idle_threads_do_not_hide_a_deadlock_with_a_subprocess(self):
         finding = self.diagnose(PYTHON, "child")
         self.assertRegex(finding["text"], r"^Deadlock through a pipe.* in child \(python_hangs.py")
@@ -220,6 +250,10 @@ class Verdicts(Hung):
         finding = self.diagnose(PYTHON, "lost_event")
         self.assertEqual(finding["kind"], "all-waiting")
         self.assertRegex(finding["text"], "Task Task-1, in wait_for_nobody .* Event started at ")
+        self.assertIn("none is left to wake one", finding["text"])
+
+    def test_faulthandler_and_the_default_handler_of_sigint_wake_nothing(self):
+        self.assertIn("nothing is left to wake one", self.diagnose(PYTHON, "handlers")["text"])
 
     def test_a_task_that_blocks_its_loop_leads_those_that_wait(self):
         finding = self.diagnose(PYTHON, "blocked_loop")

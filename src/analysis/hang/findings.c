@@ -94,6 +94,19 @@ static void find_stuck(struct hang *hang)
     }
 }
 
+// A worker is not idle but stuck if no work can come, and a thread of its process waits for it
+// alone.
+static void blame_awaited_workers(struct hang *hang)
+{
+    VECTOR_EACH(thread, &hang->threads) {
+        if (!thread->stuck || thread->status.idle || thread->holders.count != 1)
+            continue;
+        struct hung_thread *holder = &hang->threads.items[*thread->holders.items];
+        if (!holder->holders.count && holder->thread.pid == thread->thread.pid)
+            holder->status.idle = false;
+    }
+}
+
 static size_t first_holder_among(const struct hung_thread *thread, const bool *among)
 {
     VECTOR_EACH(holder, &thread->holders) {
@@ -182,6 +195,32 @@ static bool works_in(const struct hung_thread *thread, uint32_t pid)
     return thread->inspected && !thread->status.idle && thread->thread.pid == pid;
 }
 
+static void append_signals(struct buffer *out, uint64_t set)
+{
+    for (int told = 0; set; told++) {
+        int number = __builtin_ctzll(set) + 1;
+        set &= set - 1;
+        buffer_append_text(out, !told ? "" : set ? ", " : " or ");
+        if (sigabbrev_np(number))
+            buffer_format(out, "SIG%s", sigabbrev_np(number));
+        else
+            buffer_format(out, "signal %d", number);
+    }
+}
+
+struct finding *hang_add_all_waiting(struct hang *hang, uint32_t pid, const char *noun,
+                                     const char *nobody)
+{
+    uint64_t signals = hang_process(hang, pid)->signals;
+    struct finding *finding =
+        hang_add_finding(hang, signals ? FINDING_ALL_WAITING_FOR_SIGNAL : FINDING_ALL_WAITING, "");
+    buffer_format(&finding->text, "Every %s of process %u waits, and %s", noun, pid,
+                  signals ? "only its handler of " : nobody);
+    append_signals(&finding->text, signals);
+    buffer_append_text(&finding->text, signals ? " could wake one." : " is left to wake one.");
+    return finding;
+}
+
 static void find_all_waiting(struct hang *hang)
 {
     VECTOR_EACH(first, &hang->threads) {
@@ -198,10 +237,8 @@ static void find_all_waiting(struct hang *hang)
         }
         if (!alone)
             continue;
-        struct finding *finding = hang_add_finding(hang, FINDING_ALL_WAITING, "");
-        buffer_format(&finding->text,
-                      "Every thread of process %u waits, and nothing is left to wake one.",
-                      first->thread.pid);
+        struct finding *finding =
+            hang_add_all_waiting(hang, first->thread.pid, "thread", "nothing");
         VECTOR_EACH(thread, &hang->threads) {
             if (works_in(thread, first->thread.pid))
                 add_member(hang, finding, thread);
@@ -215,12 +252,31 @@ static double share_of(const struct hung_thread *thread, uint64_t ns)
     return thread->time.span_ns ? (double)ns / (double)thread->time.span_ns : 0;
 }
 
-static bool is_busy(const struct hung_thread *thread)
+// Its shares say nothing yet.
+static bool is_new(const struct hang *hang, const struct hung_thread *thread)
 {
-    return share_of(thread, thread->time.running_ns) >= BUSY_RATIO ||
-           (thread->status.kind == WAIT_NONE &&
-            (!thread->time.span_ns ||
-             share_of(thread, thread->time.running_ns + thread->time.runnable_ns) >= BUSY_RATIO));
+    return (double)thread->time.span_ns <= BUSY_RATIO * (double)hang->watched_ns;
+}
+
+// Every thread is busy while it starts, so one that now waits is judged by all the time watched.
+static bool reaches(const struct hang *hang, const struct hung_thread *thread, uint64_t ns,
+                    double ratio)
+{
+    uint64_t span_ns = thread->status.kind == WAIT_NONE ? thread->time.span_ns : hang->watched_ns;
+    return !is_new(hang, thread) && (double)ns >= ratio * (double)span_ns;
+}
+
+static bool is_throttled(const struct hang *hang, const struct hung_thread *thread)
+{
+    return reaches(hang, thread, thread->time.throttled_ns, THROTTLED_RATIO);
+}
+
+static bool is_busy(const struct hang *hang, const struct hung_thread *thread)
+{
+    if (thread->status.kind != WAIT_NONE)
+        return reaches(hang, thread, thread->time.running_ns, BUSY_RATIO);
+    return is_new(hang, thread) ||
+           reaches(hang, thread, thread->time.running_ns + thread->time.runnable_ns, BUSY_RATIO);
 }
 
 // Samples differ by address, so the hot path is that of the function in which most of them fell.
@@ -243,7 +299,7 @@ static stack_id hot_stack(const struct hang *hang, struct hung_thread *thread)
 
 static void add_busy(struct hang *hang, struct hung_thread *thread)
 {
-    bool throttled = share_of(thread, thread->time.throttled_ns) >= THROTTLED_RATIO;
+    bool throttled = is_throttled(hang, thread);
     struct finding *finding =
         hang_add_finding(hang, throttled ? FINDING_THROTTLED : FINDING_SPINNING, "");
     add_member(hang, finding, thread);
@@ -251,11 +307,12 @@ static void add_busy(struct hang *hang, struct hung_thread *thread)
     if (throttled)
         buffer_format(&finding->text, "is throttled by its cgroup's CPU quota for %s of the time",
                       percent_text(share_of(thread, thread->time.throttled_ns)).text);
-    else if (thread->time.span_ns)
+    else if (!is_new(hang, thread))
         buffer_format(&finding->text, "is spinning or computing, with %s of a CPU",
                       percent_text(share_of(thread, thread->time.running_ns)).text);
     else
-        buffer_append_text(&finding->text, "is running");
+        buffer_append_text(&finding->text,
+                           hang->watched_ns ? "has just started, and is running" : "is running");
     hang_append_place(hang, &finding->text, hot_stack(hang, thread), HOT_PATH_CALLS);
     vector_push(&finding->text, '.');
 }
@@ -338,6 +395,7 @@ static int compare_findings(const void *left_item, const void *right_item)
 void hang_find(struct hang *hang)
 {
     find_stuck(hang);
+    blame_awaited_workers(hang);
     find_cycles(hang);
     hang_find_stuck_tasks(hang);
     find_all_waiting(hang);
@@ -347,7 +405,7 @@ void hang_find(struct hang *hang)
         if (!thread->inspected)
             continue;
         if (!thread->explained && thread->status.kind != WAIT_STOPPED &&
-            (is_busy(thread) || share_of(thread, thread->time.throttled_ns) >= THROTTLED_RATIO))
+            (is_busy(hang, thread) || is_throttled(hang, thread)))
             add_busy(hang, thread);
         if (thread->status.idle && !thread->explained)
             continue;

@@ -125,6 +125,8 @@ static struct error *hang_finish(void *state)
     struct stack_endings endings = {0};
     VECTOR_EACH(thread, &hang->threads) {
         map_put(&sizes, thread->thread.pid)->number += thread->inspected;
+        hang_process(hang, thread->thread.pid)->signals |= thread->status.signals;
+        hang->watched_ns = max_u64(hang->watched_ns, thread->time.span_ns);
         stack_endings_add(&endings,
                           thread->status.stack ? thread->status.ending : STACK_CUT_NO_RULE,
                           thread->inspected);
@@ -141,21 +143,14 @@ static struct error *hang_finish(void *state)
 static void fill_findings(void *state, struct table_sink *sink)
 {
     static const char *const kinds[] = {
-        [FINDING_DEADLOCK] = "deadlock",
-        [FINDING_ALL_WAITING] = "all-waiting",
-        [FINDING_THROTTLED] = "throttled",
-        [FINDING_SPINNING] = "spinning",
-        [FINDING_STOPPED] = "stopped",
-        [FINDING_PIPE_FULL] = "pipe",
-        [FINDING_TASKS_LOCK] = "lock",
-        [FINDING_LOCK] = "lock",
-        [FINDING_TASKS] = "tasks",
-        [FINDING_PIPE_EMPTY] = "pipe",
-        [FINDING_IO] = "io",
-        [FINDING_CHILD] = "child",
-        [FINDING_SLEEPING] = "sleeping",
-        [FINDING_TASKS_BEHIND] = "tasks",
-        [FINDING_IDLE] = "idle",
+        [FINDING_DEADLOCK] = "deadlock",   [FINDING_ALL_WAITING] = "all-waiting",
+        [FINDING_THROTTLED] = "throttled", [FINDING_SPINNING] = "spinning",
+        [FINDING_STOPPED] = "stopped",     [FINDING_PIPE_FULL] = "pipe",
+        [FINDING_TASKS_LOCK] = "lock",     [FINDING_LOCK] = "lock",
+        [FINDING_TASKS] = "tasks",         [FINDING_ALL_WAITING_FOR_SIGNAL] = "all-waiting",
+        [FINDING_PIPE_EMPTY] = "pipe",     [FINDING_IO] = "io",
+        [FINDING_CHILD] = "child",         [FINDING_SLEEPING] = "sleeping",
+        [FINDING_TASKS_BEHIND] = "tasks",  [FINDING_IDLE] = "idle",
     };
     struct hang *hang = state;
     VECTOR_EACH(finding, &hang->findings) {

@@ -19,6 +19,7 @@ enum finding_kind {
     FINDING_TASKS_LOCK,
     FINDING_LOCK,
     FINDING_TASKS,
+    FINDING_ALL_WAITING_FOR_SIGNAL, // which may be just what the program is meant to do
     FINDING_PIPE_EMPTY,
     FINDING_IO,
     FINDING_CHILD,
@@ -62,6 +63,7 @@ struct hung_process {
     bool has_stuck_tasks;
     bool has_running_task;
     bool has_told_tasks; // a finding is about them
+    uint64_t signals;    // of all its threads; see struct thread_status_event
 };
 
 struct finding {
@@ -80,11 +82,16 @@ struct hang {
     VECTOR(struct task_group) task_groups; // most telling first
     struct map processes;                  // by pid
     VECTOR(struct finding) findings;
+    uint64_t watched_ns; // the longest span of any thread
 };
 
 struct hung_process *hang_process(struct hang *hang, uint32_t pid);
 void hang_find(struct hang *hang);
 struct finding *hang_add_finding(struct hang *hang, enum finding_kind kind, const char *lead);
+// Starts the finding that every "thread", or the like, of the process waits. `nobody` is what is
+// left to wake one, unless a signal is.
+struct finding *hang_add_all_waiting(struct hang *hang, uint32_t pid, const char *noun,
+                                     const char *nobody);
 enum finding_kind hang_finding_for(enum wait_kind kind);
 // "thread 12 (name)", or "process 12 (name)" if it has no other.
 void hang_append_thread(const struct hang *hang, struct buffer *out,

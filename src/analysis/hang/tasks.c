@@ -96,7 +96,10 @@ static void append_sentence(const struct hang *hang, struct buffer *out,
 static struct finding *add_finding(struct hang *hang, enum finding_kind kind,
                                    const struct hung_task *task)
 {
-    struct finding *finding = hang_add_finding(hang, kind, "");
+    struct finding *finding =
+        kind == FINDING_ALL_WAITING
+            ? hang_add_all_waiting(hang, task->pid, text_of(hang, task->status.noun), "none")
+            : hang_add_finding(hang, kind, "");
     finding->tasks_pid = task->pid;
     hang_process(hang, task->pid)->has_told_tasks = true;
     return finding;
@@ -217,11 +220,7 @@ static void judge_process(struct hang *hang, const struct task_group *first)
                              : task->status.kind == WAIT_LOCK ? FINDING_TASKS_LOCK
                              : process->has_running_task      ? FINDING_TASKS_BEHIND
                                                               : FINDING_TASKS;
-    struct finding *finding = add_finding(hang, kind, task);
-    if (kind == FINDING_ALL_WAITING)
-        buffer_format(&finding->text, "Every %s of process %u waits, and none is left to wake one.",
-                      text_of(hang, task->status.noun), task->pid);
-    tell_groups(hang, finding, first, RANK_STUCK);
+    tell_groups(hang, add_finding(hang, kind, task), first, RANK_STUCK);
 }
 
 void hang_find_stuck_tasks(struct hang *hang)

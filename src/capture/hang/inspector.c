@@ -17,6 +17,8 @@
 #include "capture/kernel/syscall_table.h"
 #include "capture/poll/stopper.h"
 
+#define TIME_TO_START_AGAIN_NS SECONDS(1)
+
 enum {
     MAX_POLLED = 1024,
     ATTEMPTS = 3,
@@ -29,6 +31,7 @@ struct inspected {
     struct wait wait;
     uint64_t runs;
 };
+typedef VECTOR(struct inspected) inspected_threads;
 
 void wait_cleanup(struct wait *wait)
 {
@@ -68,6 +71,7 @@ void wait_add_process(struct inspection *inspection, struct wait *wait, uint32_t
     SCOPED(memory) char *comm = mention ? file_text("/proc/%u/comm", pid) : NULL;
     if (mention)
         buffer_format(&wait->text, "process %u (%s)", pid, comm ?: "?");
+    wait->is_for_processes = true;
     size_t known = wait->holders.count;
     MAP_EACH(entry, tracker_tasks(inspection->tracker)) {
         const struct task *task = entry->value.pointer;
@@ -281,23 +285,34 @@ static void inspect(struct inspection *inspection, struct inspected *thread,
     }
 }
 
+// Threads are looked at one by one. Those that have been neither woken nor run since are as they
+// were all at once.
+static bool is_still(const struct inspected *thread)
+{
+    const struct task *task = thread->wait.task;
+    struct proc_stat stat;
+    struct proc_schedstat times;
+    return proc_read_stat((pid_t)task->process->pid, (pid_t)task->tid, &stat) &&
+           stat.state != 'R' &&
+           proc_read_schedstat((pid_t)task->process->pid, (pid_t)task->tid, &times) &&
+           times.runs == thread->runs;
+}
+
 static void emit(struct inspection *inspection, struct writer *writer, uint32_t stream,
                  struct inspected *thread)
 {
     struct wait *wait = &thread->wait;
     struct tracker *tracker = inspection->tracker;
-    // Threads are looked at one by one. Those that have not run since are as they were all at once.
-    struct proc_schedstat times;
-    bool still =
-        proc_read_schedstat((pid_t)wait->task->process->pid, (pid_t)wait->task->tid, &times) &&
-        times.runs == thread->runs;
+    bool closed = wait->closed && !newcomers_may_end(inspection, wait) &&
+                  (is_still(thread) || runtime_confirms_wait(inspection, wait));
     struct thread_status_event status = {
         .stack = wait->stack.stack,
         .ending = wait->stack.ending,
         .kind = wait->kind,
         .waits_on = catalog_intern_string(writer_catalog(writer), buffer_text(&wait->text)),
-        .closed = wait->closed && (still || runtime_confirms_wait(inspection, wait)),
+        .closed = closed,
         .idle = wait->is_idle,
+        .signals = closed ? waking_signals(inspection, wait->task) : 0,
     };
     uint64_t now_ns = clock_now_ns();
     thread_id id = tracker_thread_id(tracker, wait->task);
@@ -306,50 +321,77 @@ static void emit(struct inspection *inspection, struct writer *writer, uint32_t 
         writer_emit(writer, stream, schema_of(EVENT_WAITS_FOR), now_ns, id,
                     &(struct waits_for_event){
                         tracker_thread_id(tracker, tracker_find(tracker, (uint32_t)*tid))});
-    wait_cleanup(wait);
 }
 
-static void record_tasks(const struct sample_output *output, const struct inspected *threads,
-                         size_t count)
+static void record_tasks(const struct inspection *inspection, const struct sample_output *output,
+                         const inspected_threads *threads)
 {
     SCOPED(map) struct map listed = {0};
-    for (size_t i = 0; i < count; i++) {
-        const struct wait *wait = &threads[i].wait;
+    VECTOR_EACH(thread, threads) {
+        const struct wait *wait = &thread->wait;
         // One that has gone gives no way into the process's memory.
         if ((wait->stack.stack || wait->kind == WAIT_NONE) &&
             !map_put(&listed, wait->task->process->pid)->number++)
-            record_runtime_tasks(output, wait->task);
+            record_runtime_tasks(inspection, output, wait->task);
     }
 }
 
-size_t inspect_threads(const struct sample_output *output, struct thread_sampler *const *samplers)
+static void inspect_listed(struct inspection *inspection, const struct sample_output *output,
+                           struct thread_sampler *const *samplers, inspected_threads *threads)
 {
     struct tracker *tracker = output->tracker;
-    struct inspection inspection = {tracker, writer_catalog(output->writer)};
+    *inspection =
+        (struct inspection){tracker, writer_catalog(output->writer), .start_ns = clock_now_ns()};
     SCOPED(vector) u64_vector tids = {0};
     MAP_EACH(entry, tracker_tasks(tracker)) {
         if (!((const struct task *)entry->value.pointer)->ended_ns)
             vector_push(&tids, map_entry_key(entry));
     }
     vector_sort(&tids, compare_leading_u64);
-    SCOPED(memory) struct inspected *threads = NEW_ARRAY(struct inspected, tids.count);
-    uint64_t time_ns = clock_now_ns();
-    for (size_t i = 0; i < tids.count; i++) {
-        threads[i].wait.task = tracker_find(tracker, (uint32_t)tids.items[i]);
-        tracker_name_thread(tracker, threads[i].wait.task, time_ns); // any may be a holder
+    VECTOR_EACH(tid, &tids) {
+        struct task *task = tracker_find(tracker, (uint32_t)*tid);
+        tracker_name_thread(tracker, task, inspection->start_ns); // any may be a holder
+        vector_push(threads, (struct inspected){.wait.task = task});
     }
-    for (size_t i = 0; i < tids.count; i++)
-        inspect(&inspection, &threads[i], samplers, output->journal, time_ns);
-    record_tasks(output, threads, tids.count);
-    size_t stackless = 0;
-    for (size_t i = 0; i < tids.count; i++) {
-        stackless += threads[i].wait.kind == WAIT_NONE && !threads[i].wait.stack.stack;
-        emit(&inspection, output->writer, output->stream, &threads[i]);
-    }
-    map_cleanup(&inspection.inner_threads);
-    symbol_index_cleanup(&inspection.symbols);
-    VECTOR_EACH(descriptor, &inspection.descriptors)
+    VECTOR_EACH(thread, threads)
+        inspect(inspection, thread, samplers, output->journal, inspection->start_ns);
+    newcomers_find(inspection);
+}
+
+static void forget(struct inspection *inspection, inspected_threads *threads)
+{
+    VECTOR_EACH(thread, threads)
+        wait_cleanup(&thread->wait);
+    threads->count = 0;
+    map_cleanup(&inspection->inner_threads);
+    map_cleanup(&inspection->newcomers);
+    map_cleanup(&inspection->handled_signals);
+    symbol_index_cleanup(&inspection->symbols);
+    VECTOR_EACH(descriptor, &inspection->descriptors)
         free(descriptor->target);
-    vector_free(&inspection.descriptors);
+    vector_free(&inspection->descriptors);
+}
+
+size_t inspect_threads(const struct sample_output *output, struct thread_sampler *const *samplers,
+                       struct thread_finder finder)
+{
+    struct inspection inspection;
+    SCOPED(vector) inspected_threads threads = {0};
+    uint64_t last_start_ns = clock_now_ns() + TIME_TO_START_AGAIN_NS;
+    // A thread that starts meanwhile may be a holder, so all are then looked at again.
+    for (int attempt = 1;; attempt++) {
+        finder.find(finder.context);
+        inspect_listed(&inspection, output, samplers, &threads);
+        if (!inspection.newcomers.count || attempt == ATTEMPTS || clock_now_ns() > last_start_ns)
+            break;
+        forget(&inspection, &threads);
+    }
+    record_tasks(&inspection, output, &threads);
+    size_t stackless = 0;
+    VECTOR_EACH(thread, &threads) {
+        stackless += thread->wait.kind == WAIT_NONE && !thread->wait.stack.stack;
+        emit(&inspection, output->writer, output->stream, thread);
+    }
+    forget(&inspection, &threads);
     return stackless;
 }

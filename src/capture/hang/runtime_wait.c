@@ -13,7 +13,8 @@ static bool ask_runtimes(struct inspection *inspection, const struct wait *wait,
 {
     uint64_t call[] = {(uint64_t)wait->call.number, [CALL_SP] = wait->call.sp, wait->call.pc};
     memcpy(call + 1, wait->call.arguments, sizeof wait->call.arguments);
-    struct runtime_list runtimes = tracker_runtimes(inspection->tracker, wait->task, 0);
+    struct runtime_list runtimes =
+        tracker_runtimes(inspection->tracker, wait->task, inspection->start_ns);
     for (size_t i = 0; i < runtimes.count; i++) {
         struct runtime *runtime = runtimes.items[i];
         if (runtime->type->explain_wait && runtime->type->explain_wait(runtime, call, answer))
@@ -80,6 +81,7 @@ bool runtime_confirms_wait(struct inspection *inspection, struct wait *wait)
 struct task_recording {
     const struct sample_output *output;
     struct task *thread;
+    bool has_new_thread; // which may wake any task
     size_t count;
 };
 
@@ -106,7 +108,8 @@ static void record_task(void *context, const struct runtime_task *task)
         .started_at = tracker_intern_walk(output->tracker, recording->thread, &start),
         .kind = wait->kind,
         .waits_on = catalog_intern_string(catalog, buffer_text(&text)),
-        .closed = wait->closed && !wait->has_timeout,
+        .closed = wait->closed && !wait->has_timeout &&
+                  (wait->holders.count || !recording->has_new_thread),
         .idle = wait->is_idle,
         .holder = wait->holders.count == 1 ? *wait->holders.items : 0,
     };
@@ -114,9 +117,11 @@ static void record_task(void *context, const struct runtime_task *task)
                 tracker_thread_id(output->tracker, recording->thread), &status);
 }
 
-void record_runtime_tasks(const struct sample_output *output, struct task *thread)
+void record_runtime_tasks(const struct inspection *inspection, const struct sample_output *output,
+                          struct task *thread)
 {
-    struct task_recording recording = {output, thread};
+    struct task_recording recording = {output, thread,
+                                       newcomers_are_in_process(inspection, thread)};
     struct runtime_list runtimes = tracker_runtimes(output->tracker, thread, 0);
     for (size_t i = 0; i < runtimes.count; i++) {
         struct runtime *runtime = runtimes.items[i];

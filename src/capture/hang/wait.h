@@ -21,6 +21,9 @@ struct inspection {
     bool has_descriptors;
     struct map inner_threads; // by pid and id in their own PID namespace; listed when first needed
     unsigned pauses;          // see wait_sight()
+    uint64_t start_ns;
+    struct map newcomers;       // by pid
+    struct map handled_signals; // likewise
 };
 
 struct wait {
@@ -28,9 +31,10 @@ struct wait {
     struct blocked_call call;
     struct built_stack stack;
     enum wait_kind kind;
-    struct buffer text; // completes "waits for ..."
-    u64_vector holders; // tids
-    bool closed;        // see struct thread_status_event
+    struct buffer text;    // completes "waits for ..."
+    u64_vector holders;    // tids
+    bool is_for_processes; // the holders are all the threads of some
+    bool closed;           // see struct thread_status_event
     bool is_idle;
 };
 
@@ -45,7 +49,16 @@ bool explain_by_runtime(struct inspection *inspection, struct wait *wait);
 // Whether a runtime says now what it said of the wait before. Some wake a waiting thread at times.
 bool runtime_confirms_wait(struct inspection *inspection, struct wait *wait);
 // Records the goroutines and the like of the thread's process.
-void record_runtime_tasks(const struct sample_output *output, struct task *thread);
+void record_runtime_tasks(const struct inspection *inspection, const struct sample_output *output,
+                          struct task *thread);
+
+// Looks for threads and processes that the tracker does not have, once its own have been inspected.
+void newcomers_find(struct inspection *inspection);
+bool newcomers_are_in_process(const struct inspection *inspection, const struct task *thread);
+bool newcomers_may_end(const struct inspection *inspection, const struct wait *wait);
+
+// See `signals` of struct thread_status_event.
+uint64_t waking_signals(struct inspection *inspection, const struct task *thread);
 
 void explain_futex(struct inspection *inspection, struct wait *wait);
 // For a thread in restart_syscall: the number of the call that it resumes.

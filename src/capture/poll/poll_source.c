@@ -264,10 +264,15 @@ static const char *perf_remedy(const struct poll_source *poll)
     return poll->no_perf.remedy ?: "use a kernel that has perf events";
 }
 
-static void inspect(struct poll_source *poll)
+static void find_threads(void *poll)
 {
     discover(poll);
-    if (!inspect_threads(&poll->output, poll->samplers) || poll->settings->allows_stops)
+}
+
+static void inspect(struct poll_source *poll)
+{
+    struct thread_finder finder = {poll, find_threads};
+    if (!inspect_threads(&poll->output, poll->samplers, finder) || poll->settings->allows_stops)
         return;
     if (poll->access.user)
         journal_note(poll->output.journal,

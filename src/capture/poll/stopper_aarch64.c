@@ -39,12 +39,6 @@ static int find_only_epoll(pid_t tid)
     return found;
 }
 
-static uint64_t signal_set(pid_t tid, const char *key)
-{
-    SCOPED(memory) char *text = proc_status_field(tid, key);
-    return text ? strtoull(text, NULL, 16) : UINT64_MAX;
-}
-
 // Whether a handler is about to run, or may just have returned: then the EINTR is the program's
 // own.
 static bool has_real_signal(pid_t tid, const struct user_regs_struct *r)
@@ -52,11 +46,11 @@ static bool has_real_signal(pid_t tid, const struct user_regs_struct *r)
     siginfo_t reason;
     if (ptrace(PTRACE_GETSIGINFO, tid, NULL, &reason) < 0)
         return true;
-    uint64_t coming =
-        (signal_set(tid, "SigPnd") | signal_set(tid, "ShdPnd")) & ~signal_set(tid, "SigBlk");
+    uint64_t coming = (proc_signal_set(tid, "SigPnd") | proc_signal_set(tid, "ShdPnd")) &
+                      ~proc_signal_set(tid, "SigBlk");
     if (reason.si_code >> 8 != PTRACE_EVENT_STOP)
         coming |= BIT(reason.si_signo - 1);
-    if (coming & signal_set(tid, "SigCgt"))
+    if (coming & proc_signal_set(tid, "SigCgt"))
         return true;
     // A handler's frame, with these very registers in it, is left under the stack pointer.
     SCOPED(memory) uint8_t *below = memory_zeroed(SIGNAL_FRAME_BYTES, 1);

@@ -110,4 +110,5 @@ const struct runtime_type runtime_python = {
     .thread_name = python_thread_name,
     .explain_wait = python_explain_wait,
     .list_tasks = python_list_tasks,
+    .handled_signals = python_handled_signals,
 };

@@ -33,3 +33,4 @@ void python_note_gil(struct python *python, uint32_t flags, struct runtime_walk 
 char *python_thread_name(struct runtime *runtime);
 bool python_explain_wait(struct runtime *runtime, const uint64_t *call, struct runtime_wait *wait);
 void python_list_tasks(struct runtime *runtime, struct task_visitor visitor);
+uint64_t python_handled_signals(struct runtime *runtime);
