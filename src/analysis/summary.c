@@ -15,10 +15,7 @@ static void add_fact(struct table_sink *sink, const char *name, const char *form
     PRINTF_LIKE(3, 4);
 static void add_fact(struct table_sink *sink, const char *name, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *value = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *value = FORMAT_ARGUMENTS(format);
     SINK_ROW(sink, cell_text(name), cell_text(value));
 }
 

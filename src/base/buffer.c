@@ -16,10 +16,7 @@ void buffer_append_text(struct buffer *buffer, const char *text)
 
 void buffer_format(struct buffer *buffer, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = string_format_list(format, arguments);
-    va_end(arguments);
+    char *text = FORMAT_ARGUMENTS(format);
     buffer_append_text(buffer, text);
     free(text);
 }

@@ -6,10 +6,7 @@
 struct error *error_new(const char *format, ...)
 {
     struct error *error = NEW(struct error);
-    va_list arguments;
-    va_start(arguments, format);
-    error->message = string_format_list(format, arguments);
-    va_end(arguments);
+    error->message = FORMAT_ARGUMENTS(format);
     return error;
 }
 

@@ -101,10 +101,7 @@ struct error *file_read(const char *path, size_t limit, struct buffer *contents)
 
 char *file_text(const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *path = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *path = FORMAT_ARGUMENTS(format);
 
     SCOPED(fd) int fd = open(path, O_RDONLY | O_CLOEXEC);
     SCOPED(buffer) struct buffer contents = {0};

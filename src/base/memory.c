@@ -48,9 +48,5 @@ char *string_format_list(const char *format, va_list arguments)
 
 char *string_format(const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = string_format_list(format, arguments);
-    va_end(arguments);
-    return text;
+    return FORMAT_ARGUMENTS(format);
 }

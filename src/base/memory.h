@@ -17,6 +17,16 @@ NEVER_NULL char *string_copy_part(const char *text, size_t length);
 NEVER_NULL char *string_format(const char *format, ...) PRINTF_LIKE(1, 2);
 NEVER_NULL char *string_format_list(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
 
+// In a function that takes a format and then "...": their text. The caller frees it.
+#define FORMAT_ARGUMENTS(format)                              \
+    ({                                                        \
+        va_list arguments_;                                   \
+        va_start(arguments_, format);                         \
+        char *text_ = string_format_list(format, arguments_); \
+        va_end(arguments_);                                   \
+        text_;                                                \
+    })
+
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))
 

@@ -9,10 +9,7 @@ void journal_note(struct journal *journal, const char *format, ...)
     size_t known = journal->notes.count;
     if (known == MAX_NOTES)
         return;
-    va_list arguments;
-    va_start(arguments, format);
-    string_list_add_once(&journal->notes, string_format_list(format, arguments));
-    va_end(arguments);
+    string_list_add_once(&journal->notes, FORMAT_ARGUMENTS(format));
     if (journal->notes.count == known)
         return;
     info_set(&journal->facts, INFO_NOTE, journal->notes.items[known]);

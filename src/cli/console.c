@@ -17,10 +17,7 @@ static const struct {
 
 void console_say(const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *message = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *message = FORMAT_ARGUMENTS(format);
     SCOPED(buffer) struct buffer line = {0};
     text_append_clean(&line, message, TEXT_PRINTABLE);
     fprintf(stderr, "sonde: %s\n", buffer_text(&line));

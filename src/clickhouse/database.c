@@ -19,15 +19,6 @@ enum {
     CATCH_UP_SECONDS = 30
 };
 
-#define FORMAT_ARGUMENTS(format)                             \
-    ({                                                       \
-        va_list arguments;                                   \
-        va_start(arguments, format);                         \
-        char *text_ = string_format_list(format, arguments); \
-        va_end(arguments);                                   \
-        text_;                                               \
-    })
-
 uint64_t database_new_attempt(void)
 {
     uint64_t attempt = 0;

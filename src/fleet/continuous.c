@@ -59,10 +59,7 @@ struct shipper {
 static void warn(const struct shipper *shipper, const char *format, ...) PRINTF_LIKE(2, 3);
 static void warn(const struct shipper *shipper, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *note = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *note = FORMAT_ARGUMENTS(format);
     shipper->request->warn(note);
 }
 

@@ -27,10 +27,7 @@ struct error *node_blame(const struct node *node, struct error *error)
 
 struct error *node_error(const struct node *node, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *text = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *text = FORMAT_ARGUMENTS(format);
     return node_blame(node, error_new("%s", text));
 }
 

@@ -25,18 +25,9 @@ void session_cleanup(struct session *session)
     string_pool_cleanup(&session->strings);
 }
 
-#define FORMATTED(format)                                     \
-    ({                                                        \
-        va_list arguments_;                                   \
-        va_start(arguments_, format);                         \
-        char *text_ = string_format_list(format, arguments_); \
-        va_end(arguments_);                                   \
-        text_;                                                \
-    })
-
 const char *session_format(struct session *session, const char *format, ...)
 {
-    SCOPED(memory) char *text = FORMATTED(format);
+    SCOPED(memory) char *text = FORMAT_ARGUMENTS(format);
     return string_pool_keep(&session->strings, text);
 }
 
@@ -55,7 +46,7 @@ const char *session_file(struct session *session, const char *name)
 
 void session_say(const struct session *session, const char *format, ...)
 {
-    SCOPED(memory) char *text = FORMATTED(format);
+    SCOPED(memory) char *text = FORMAT_ARGUMENTS(format);
     session->inform(text);
 }
 
@@ -63,7 +54,7 @@ struct error *session_excuse(struct session *session, struct error *error, const
 {
     if (!error || launcher_interrupt(session->launcher))
         return error;
-    SCOPED(memory) char *text = FORMATTED(format);
+    SCOPED(memory) char *text = FORMAT_ARGUMENTS(format);
     quality_note(&session->quality, "%s: %s", text, error->message);
     error_destroy(error);
     return NULL;

@@ -55,10 +55,7 @@ void import_name_frame(struct import *import, frame_id frame, const struct locat
 
 void import_note(struct import *import, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *note = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *note = FORMAT_ARGUMENTS(format);
     info_set(&import->facts, INFO_NOTE, note);
 }
 

@@ -19,10 +19,7 @@ void info_set(struct info *info, const char *key, const char *value)
 
 void info_format(struct info *info, const char *key, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *value = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *value = FORMAT_ARGUMENTS(format);
     info_set(info, key, value);
 }
 

@@ -57,19 +57,13 @@ const struct step_style step_styles[STEP_KIND_COUNT] = {
 
 void quality_note(struct quality *quality, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    string_list_add_once(&quality->notes, string_format_list(format, arguments));
-    va_end(arguments);
+    string_list_add_once(&quality->notes, FORMAT_ARGUMENTS(format));
 }
 
 void quality_warn(struct quality *quality, const char *format, ...)
 {
     size_t known = quality->notes.count;
-    va_list arguments;
-    va_start(arguments, format);
-    string_list_add_once(&quality->notes, string_format_list(format, arguments));
-    va_end(arguments);
+    string_list_add_once(&quality->notes, FORMAT_ARGUMENTS(format));
     if (quality->notes.count == known)
         return;
     char *warning = quality->notes.items[known];

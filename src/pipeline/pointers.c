@@ -73,11 +73,8 @@ static void offer(struct reader *reader, struct offer offered, const char *forma
     if (offered.word)
         text_append_shell_word(&command, offered.word);
     buffer_append_text(&command, reader->request->selection ?: "");
-    va_list arguments;
-    va_start(arguments, format);
     reader->best = (struct pointer){fmin(offered.ratio, 1), reader->rule->view,
-                                    string_format_list(format, arguments), buffer_text(&command)};
-    va_end(arguments);
+                                    FORMAT_ARGUMENTS(format), buffer_text(&command)};
     reader->best_rank = rank;
 }
 

@@ -12,8 +12,5 @@ const struct runtime_type *const all_runtimes[] = {
 
 void runtime_note(struct runtime *runtime, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    string_list_add_once(runtime->notes, string_format_list(format, arguments));
-    va_end(arguments);
+    string_list_add_once(runtime->notes, FORMAT_ARGUMENTS(format));
 }

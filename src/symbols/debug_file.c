@@ -100,10 +100,7 @@ static void try_path(struct wanted *wanted, const char *format, ...)
 {
     if (wanted->found)
         return;
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *path = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *path = FORMAT_ARGUMENTS(format);
     SCOPED(binary) struct binary *candidate = NULL;
     if (!error_discard(binary_open_path(path, &candidate)))
         consider(wanted, candidate);

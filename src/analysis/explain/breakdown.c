@@ -45,10 +45,7 @@ void breakdown_destroy(struct breakdown *breakdown)
 
 const char *splitter_format(struct splitter *splitter, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    SCOPED(memory) char *text = string_format_list(format, arguments);
-    va_end(arguments);
+    SCOPED(memory) char *text = FORMAT_ARGUMENTS(format);
     return string_pool_keep(splitter->words, text);
 }
 
