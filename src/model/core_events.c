@@ -25,11 +25,13 @@ DEFINE_SCHEMA(EVENT_WAIT, wait, {"span_ns", FIELD_UNSIGNED}, {"stack", FIELD_STA
               {"holds", FIELD_STRING});
 DEFINE_SCHEMA(EVENT_THREAD_STATUS, thread_status, {"stack", FIELD_STACK},
               {"ending", FIELD_UNSIGNED}, {"kind", FIELD_UNSIGNED}, {"waits_on", FIELD_STRING},
-              {"closed", FIELD_UNSIGNED}, {"idle", FIELD_UNSIGNED}, {"signals", FIELD_UNSIGNED});
+              {"closed", FIELD_UNSIGNED}, {"idle", FIELD_UNSIGNED}, {"signals", FIELD_UNSIGNED},
+              {"listens", FIELD_UNSIGNED});
 DEFINE_SCHEMA(EVENT_WAITS_FOR, waits_for, {"holder", FIELD_THREAD});
 DEFINE_SCHEMA(EVENT_TASK_STATUS, task_status, {"noun", FIELD_STRING}, {"id", FIELD_UNSIGNED},
               {"name", FIELD_STRING}, {"stack", FIELD_STACK}, {"ending", FIELD_UNSIGNED},
               {"started_at", FIELD_STACK}, {"kind", FIELD_UNSIGNED}, {"waits_on", FIELD_STRING},
-              {"closed", FIELD_UNSIGNED}, {"idle", FIELD_UNSIGNED}, {"holder", FIELD_UNSIGNED});
+              {"closed", FIELD_UNSIGNED}, {"idle", FIELD_UNSIGNED}, {"holder", FIELD_UNSIGNED},
+              {"listens", FIELD_UNSIGNED});
 DEFINE_EMPTY_SCHEMA(EVENT_THREAD_END, thread_end);
 DEFINE_EMPTY_SCHEMA(EVENT_EXEC, exec);

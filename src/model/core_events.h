@@ -139,6 +139,9 @@ enum wait_kind {
     WAIT_KIND_COUNT,
 };
 
+// A hang report calls a thread busy if it used this much of a CPU.
+#define BUSY_RATIO 0.2
+
 // What a thread was doing when it was inspected.
 struct thread_status_event {
     uint64_t stack; // 0 if it could not be read
@@ -153,6 +156,8 @@ struct thread_status_event {
     // Of a closed wait: the signals that the thread would take, and for which the program has a
     // handler of its own. Signal 1 is the lowest bit.
     uint64_t signals;
+    // 1 if it is idle, but input, a child, a signal or a timer can make it run the program's code.
+    uint64_t listens;
 };
 
 struct waits_for_event {
@@ -172,5 +177,6 @@ struct task_status_event {
     uint64_t waits_on;
     uint64_t closed;
     uint64_t idle;
-    uint64_t holder; // the id of the one task that could end the wait, or 0
+    uint64_t holder;  // the id of the one task that could end the wait, or 0
+    uint64_t listens; // as a thread's
 };

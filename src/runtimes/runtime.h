@@ -56,7 +56,7 @@ struct runtime_walk {
 
 // What a blocked thread, or a task, waits for.
 struct runtime_wait {
-    enum wait_kind kind; // for a thread, WAIT_NONE takes all but `is_idle` from the native wait
+    enum wait_kind kind; // for a thread, WAIT_NONE takes all but the last two from the native wait
     // Completes "waits for ...". The inspector adds a timeout, and names the thread that holds a
     // lock or is being joined.
     struct buffer text;
@@ -67,6 +67,7 @@ struct runtime_wait {
     bool has_timeout;
     bool closed;  // see struct thread_status_event
     bool is_idle; // it has no work, or is the runtime's own, and so is never to blame
+    bool listens; // see struct thread_status_event
 };
 
 static inline void runtime_wait_cleanup(struct runtime_wait *wait)

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"os"
 	"os/signal"
 	"runtime"
@@ -156,6 +157,32 @@ func deadlock() {
 	done.Wait()
 }
 
+// Waits for a context that only what `cause` starts could end.
+func await(cause func(context.Context) context.Context) func() {
+	return func() {
+		// Listening for a signal keeps the runtime from seeing a deadlock.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR1)
+		time.AfterFunc(time.Hour, doze).Stop()
+		parent, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		<-cause(parent).Done()
+	}
+}
+
+func addWaysToAwait() {
+	ways["await-nothing"] = await(func(c context.Context) context.Context { return c })
+	ways["await-sleeper"] = await(func(c context.Context) context.Context { go doze(); return c })
+	ways["await-input"] = await(func(c context.Context) context.Context { go listen(); return c })
+	ways["await-signal"] = await(func(c context.Context) context.Context {
+		c, _ = signal.NotifyContext(c, os.Interrupt)
+		return c
+	})
+	ways["await-deadline"] = await(func(c context.Context) context.Context {
+		c, _ = context.WithTimeout(c, time.Hour)
+		return c
+	})
+}
+
 var word uint32
 
 func waitOnWord() {
@@ -195,6 +222,7 @@ func main() {
 	ways["hoard"] = hoard
 	ways["deadlock"] = deadlock
 	ways["idle"] = func() { startIdlers(); doze() }
+	addWaysToAwait()
 	milliseconds, _ := strconv.Atoi(os.Args[2])
 	os.Stdout.WriteString("ready\n")
 	for more := true; more; more = cpuTime() < time.Duration(milliseconds)*time.Millisecond {

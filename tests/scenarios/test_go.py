@@ -29,7 +29,7 @@ LIGHT = ("main.light", "main.lookup[...]", "main.spin")
 
 
 @functools.cache
-def gopher(*flags, go="go", with_c=False):
+def gopher(*flags, go="go", with_c=False, source="gopher.go"):
     path = pathlib.Path(tempfile.mkdtemp(dir=SHARED))
     path.chmod(0o755)
     environment = {
@@ -40,7 +40,7 @@ def gopher(*flags, go="go", with_c=False):
         "CGO_ENABLED": "1",
         "CC": "gcc",
     }
-    sources = [PROGRAMS / "gopher.go", *([PROGRAMS / "gopher_cgo.go"] if with_c else [])]
+    sources = [PROGRAMS / source, *([PROGRAMS / "gopher_cgo.go"] if with_c else [])]
     run(go, "build", *flags, "-o", path / "gopher", *sources, env=environment, cwd=path)
     return path / "gopher"
 
@@ -194,6 +194,29 @@ class EachVersion(Gopher):
             with self.subTest(name):
                 self.assert_deadlock(self.hang_of(program, "deadlock"))
 
+    def test_the_verdict_says_who_could_end_a_wait(self):
+        others = r"Others could still end the wait\. "
+        endings = {
+            "nothing": r"Nothing was seen that could end the wait\.",
+            "sleeper": r"Nothing waits for input.* Goroutine \d+, in main.doze .* a timer\.",
+            "input": others + r"Goroutine \d+, in main.listen .* a socket or pipe\.",
+            "signal": others + r"Goroutine \d+, .* one of them for signals\.",
+            "deadline": others
+            + r"Timer \d+, in context.WithDeadline\S* \S+ waits for its deadline\.",
+        }
+        for name, program in self.each(STRIPPED):
+            for way, ending in endings.items():
+                with self.subTest(name, way=way):
+                    target = self.start_ready(program, f"await-{way}", 0)
+                    verdict = rf"Goroutine 1, .* from channel \w+\. {ending}\n"
+                    wait_until(functools.partial(self.has_verdict, target, verdict), verdict)
+                    target.kill()
+
+    def has_verdict(self, target, pattern):
+        return re.match(
+            pattern, self.sonde("snapshot", "--sample-time", 0, "-p", target.pid).stdout
+        )
+
     def test_the_heap_has_the_size_that_the_runtime_gives(self):
         for name, program in self.each(STRIPPED):
             with self.subTest(name):
@@ -265,6 +288,20 @@ class Ways(Gopher):
         profile = self.record("sh", "-c", script, prefix=privileges()["seccomp"])
         self.assert_shares(profile, 0.15)
         self.assertNotRegex(profile.notes, "static")
+
+    def test_stops_change_no_result(self):
+        program = gopher(source="gopher_busy.go")
+        bare = run(*AS_ORDINARY, program, status=3)
+        self.assertEqual(bare.stdout.count("2097152 <nil> 2097152 <nil> true\n"), 60)
+        prefix = privileges()["seccomp"]
+        sampled = self.sonde("record", "-o", self.file, "--", program, prefix=prefix, status=3)
+        self.assertEqual(sampled.stdout, bare.stdout)
+        profile = Profile(self.file)
+        self.assertIn("ptrace", profile.notes)
+        with timing():
+            self.assertTrue(profile.through("main.work"))
+            # The kernel's copying is not sampled, and is too much for a mere note.
+            self.assertRegex(self.sonde("report", self.file).stdout[:400], "warning: .* no samples")
 
     def test_timers_follow_frame_pointers_to_the_goroutine(self):
         program = gopher("-ldflags=-w -linkmode=external", with_c=True)

@@ -17,8 +17,8 @@ CYCLES = {
 
 
 class Stuck(Scenario):
-    def start_stuck(self, java, *arguments, flags=()):
-        command = java_command(java, "Stuck", *arguments, flags=["-Xmx256m", *flags])
+    def start_stuck(self, java, *arguments, flags=(), program="Stuck"):
+        command = java_command(java, program, *arguments, flags=["-Xmx256m", *flags])
         target = self.start(*AS_ORDINARY, *command)
         self.assertEqual(target.stdout.readline(), "ready\n")
         return target
@@ -87,6 +87,64 @@ class StuckJavaOfEachVersion(Stuck):
                 self.assertTrue(self.threads["pool-1-thread-1"]["idle"])
                 self.assertTrue(self.threads["VM Thread"]["idle"])
                 target.kill()
+
+
+class WaitingJavaOfEachVersion(Stuck):
+    def settled(self, java, way, *patterns):
+        """The findings, once the text of the report has all of the patterns."""
+        target = self.start_stuck(java, way, program="Waiting")
+
+        def has_settled():
+            self.findings = self.snapshot(target)
+            waits = [f"{name}: {row['waits_on']}" for name, row in self.threads.items()]
+            text = "\n".join([row["text"] for row in self.findings] + waits)
+            return all(re.search(pattern, text, re.M) for pattern in patterns)
+
+        wait_until(has_settled, f"a report with {patterns}")
+        target.kill()
+        return self.findings
+
+    def test_an_idle_thread_that_can_get_work_from_outside_may_wake_others(self):
+        wakers = {
+            "child": r"\(process reaper.*its child",
+            "connection": "TCP socket",
+            "schedule": r"\(pool-1-thread-1\).*with a timeout",
+            "timer": r"\(Timer-0\).*with a timeout",
+            "delay": "elayScheduler.*with a timeout",
+            "virtual sleep": "(unparker|delayScheduler).*with a timeout",
+        }
+        for name, java in versions_of("java").items():
+            for way, waker in wakers.items():
+                if way.startswith("virtual") and major_version(java) < 21:
+                    continue
+                with self.subTest(name, way=way):
+                    # Before Java 25, the thread that polls is not one of the JVM's own.
+                    lead = "" if way == "connection" else "Others could still end the wait.*"
+                    findings = self.settled(java, way, "^main: a (wake-up|notify)", lead + waker)
+                    self.assertNotIn("all-waiting", [row["kind"] for row in findings])
+
+    def test_a_pool_that_waits_for_itself_has_nothing_left(self):
+        for name, java in versions_of("java").items():
+            with self.subTest(name):
+                self.settled(java, "own pool", r"^Every thread .* nothing is left.*\(pool-2-thread")
+
+    def test_holders_and_why_none_is_named(self):
+        for name, java in versions_of("java").items():
+            with self.subTest(name):
+                findings = self.settled(
+                    java,
+                    "holders",
+                    r"^Deadlock.*\(hen\).*lock of class planted.Waiting\$Egg, held by .*\(egg\)",
+                    r"^egg: the initialisation lock of class planted.Waiting\$Hen, .*\(hen\)",
+                    r"^heir: lock .*, held by a thread that has exited \(leaver\)",
+                    r"^class wanter: monitor \w+ \(the class planted.Waiting\), .*\(class holder\)",
+                    r"^main: lock .*\(stubborn\), with a timeout",
+                    r"^stubborn: lock .*\(main\)",
+                )
+                cycles = [row for row in findings if "(stubborn)" in row["text"]]
+                self.assertEqual([len(row["tids"]) for row in cycles], [2], findings)
+                if major_version(java) >= 25:
+                    self.settled(java, "virtual holder", "^main: monitor .*a virtual thread that")
 
 
 class StuckJava(Stuck):

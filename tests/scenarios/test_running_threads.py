@@ -57,6 +57,28 @@ class Attached(Scenario):
         with timing():
             self.assertIn("work", report["tables"]["threads"][0]["stack"])
 
+    def test_the_wait_of_a_busy_thread_is_not_its_hot_path(self):
+        script = """import time
+while True:
+    end = time.thread_time() + 0.01
+    while time.thread_time() < end: pass
+    time.sleep(0.02)"""
+        command = [SONDE, "snapshot", "--allow", "/usr/bin/python3", "-c", script]
+        self.target.kill()
+        self.target = self.start(*AS_ORDINARY, *command)
+
+        def is_busy_but_blocked():
+            self.report = self.snapshot("--sample-time", "200ms", prefix=without_perf())
+            tables = self.report["tables"]
+            seen = tables["findings"][0]["kind"], tables["threads"][0]["state"]
+            return seen == ("spinning", "blocked")
+
+        with timing():
+            self.assertTrue(any(is_busy_but_blocked() for _ in range(20)))
+        if self.report["tables"]["findings"][0]["kind"] == "spinning":
+            self.assertRegex(self.report["tables"]["findings"][0]["text"], r"of a CPU\.$")
+            self.assertRegex(" ".join(self.report["quality"]["notes"]), "no stacks.*--allow-stops")
+
     def test_a_recording_without_perf_events_has_cpu_time_and_blocked_stacks(self):
         sleeper = self.start(*AS_ORDINARY, SONDE, "snapshot", "--allow", "sleep", 600)
         time.sleep(0.3)

@@ -9,7 +9,6 @@ enum {
     HOT_PATH_CALLS = 4,
     MAX_LISTED = 4
 };
-#define BUSY_RATIO 0.2
 #define THROTTLED_RATIO 0.1
 
 static void start_sentence(const struct hang *hang, struct buffer *out,
@@ -23,8 +22,7 @@ static void start_sentence(const struct hang *hang, struct buffer *out,
     vector_push(out, ' ');
 }
 
-static void append_sentence(const struct hang *hang, struct buffer *out,
-                            const struct hung_thread *thread)
+void hang_tell_thread(const struct hang *hang, struct buffer *out, const struct hung_thread *thread)
 {
     start_sentence(hang, out, thread);
     size_t subject_end = --out->count;
@@ -54,8 +52,7 @@ static void find_lively(struct hang *hang)
     MAP_EACH(entry, &hang->processes)
         ((struct hung_process *)entry->value.pointer)->is_lively = false;
     VECTOR_EACH(thread, &hang->threads)
-        hang_process(hang, thread->thread.pid)->is_lively |=
-            thread->inspected && !thread->stuck && !thread->status.idle;
+        hang_process(hang, thread->thread.pid)->is_lively |= hang_thread_may_wake(thread);
     // An idle task may get work, as from the network or a timer, and then wake the others.
     VECTOR_EACH(task, &hang->tasks)
         hang_process(hang, task->pid)->is_lively |= !task->status.closed;
@@ -141,7 +138,7 @@ static void add_cycle(struct hang *hang, size_t member, const bool *cyclic)
                          has_pipe ? "Deadlock through a pipe." : "Deadlock.");
     for (size_t at = first; length--; at = first_holder_among(&threads[at], cyclic)) {
         add_member(hang, finding, &threads[at]);
-        append_sentence(hang, &finding->text, &threads[at]);
+        hang_tell_thread(hang, &finding->text, &threads[at]);
     }
 }
 
@@ -185,7 +182,7 @@ static void list_all_waiting(const struct hang *hang, struct finding *finding)
                                     wants_lock ? (uint32_t)thread->status.waits_on : 0);
             if (wants_lock == !pass && listed.count < MAX_LISTED &&
                 !map_put(&listed, key)->number++)
-                append_sentence(hang, &finding->text, thread);
+                hang_tell_thread(hang, &finding->text, thread);
         }
     }
 }
@@ -294,7 +291,10 @@ static stack_id hot_stack(const struct hang *hang, struct hung_thread *thread)
         total->detail = total->detail ?: row->key;
     }
     ranking_sort(&functions);
-    return (stack_id)(functions.rows.count ? functions.rows.items->detail : thread->status.stack);
+    if (functions.rows.count)
+        return (stack_id)functions.rows.items->detail;
+    // Where a thread is blocked now is not where it used the CPU.
+    return thread->status.kind == WAIT_NONE ? (stack_id)thread->status.stack : 0;
 }
 
 static void add_busy(struct hang *hang, struct hung_thread *thread)
@@ -341,6 +341,34 @@ enum finding_kind hang_finding_for(enum wait_kind kind)
     return by_wait[kind].kind;
 }
 
+// NULL if it has none that was inspected.
+static struct hung_thread *first_holder(const struct hang *hang, const struct hung_thread *thread)
+{
+    struct hung_thread *holder =
+        thread->holders.count ? &hang->threads.items[*thread->holders.items] : NULL;
+    return holder && holder->inspected ? holder : NULL;
+}
+
+// Tells who holds up `first`, who holds up that one, and so on. If that leads back to it, as a
+// cycle with a timeout does, the others need no findings that would say the same.
+static void tell_chain(struct hang *hang, struct finding *finding, struct hung_thread *first)
+{
+    SCOPED(map) struct map told = {0};
+    map_put(&told, (uintptr_t)first)->number = true;
+    struct hung_thread *link = first_holder(hang, first);
+    for (; link && told.count <= MAX_CHAIN && !map_find(&told, (uintptr_t)link);
+         link = first_holder(hang, link)) {
+        map_put(&told, (uintptr_t)link)->number = true;
+        hang_tell_thread(hang, &finding->text, link);
+    }
+    if (link != first)
+        return;
+    while ((link = first_holder(hang, link)) != first) {
+        if (!link->explained && by_wait[link->status.kind].kind >= finding->kind)
+            add_member(hang, finding, link);
+    }
+}
+
 static void add_wait(struct hang *hang, struct hung_thread *first)
 {
     struct finding *finding = hang_add_finding(hang, by_wait[first->status.kind].kind, "");
@@ -358,20 +386,16 @@ static void add_wait(struct hang *hang, struct hung_thread *first)
         if (is_alike || is_peer)
             add_member(hang, finding, thread);
     }
-    append_sentence(hang, &finding->text, first);
+    hang_tell_thread(hang, &finding->text, first);
     if (alike > 1)
         buffer_format(&finding->text, " So do %zu more of its process's threads.", alike - 1);
     if (finding->tids.count > alike)
         buffer_format(&finding->text, " At the same place, %zu more %s for something else.",
                       finding->tids.count - alike,
                       finding->tids.count - alike == 1 ? "waits" : "wait");
-    const struct hung_thread *link = first;
-    for (int length = 0; length < MAX_CHAIN && link->holders.count; length++) {
-        const struct hung_thread *next = &hang->threads.items[link->holders.items[0]];
-        if (next == first || next == link || !next->inspected)
-            break;
-        append_sentence(hang, &finding->text, link = next);
-    }
+    tell_chain(hang, finding, first);
+    if (first->status.kind == WAIT_WAKE_UP && first->status.closed && !first->holders.count)
+        hang_tell_listeners(hang, first->thread.pid, &finding->text);
 }
 
 // Where a finding is about a process's tasks, it is no news that its threads wait for those.

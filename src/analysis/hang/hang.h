@@ -2,7 +2,7 @@
 //
 // A thread is stuck if its wait has no timeout and all who could end it are stuck too. Only a cycle
 // among such threads is called a deadlock. An idle thread is never blamed, and is not expected to
-// end another's wait, unless it alone could.
+// end another's wait, unless it alone could, or it listens for something outside its process.
 #pragma once
 
 #include "analysis/analysis.h"
@@ -85,6 +85,12 @@ struct hang {
     uint64_t watched_ns; // the longest span of any thread
 };
 
+// Whether it may yet end a wait in its process that has no known holder.
+static inline bool hang_thread_may_wake(const struct hung_thread *thread)
+{
+    return thread->inspected && !thread->stuck && (!thread->status.idle || thread->status.listens);
+}
+
 struct hung_process *hang_process(struct hang *hang, uint32_t pid);
 void hang_find(struct hang *hang);
 struct finding *hang_add_finding(struct hang *hang, enum finding_kind kind, const char *lead);
@@ -99,6 +105,15 @@ void hang_append_thread(const struct hang *hang, struct buffer *out,
 // "waits for ...", "is running" or "is stopped".
 void hang_append_activity(const struct hang *hang, struct buffer *out,
                           const struct hung_thread *thread);
+// These append a sentence that says where it is, and what it waits for.
+void hang_tell_thread(const struct hang *hang, struct buffer *out,
+                      const struct hung_thread *thread);
+void hang_tell_task(const struct hang *hang, struct buffer *out, const struct hung_task *task);
+
+// wakers.c. These add to a finding: the process's idle threads that could end a wait, if it has
+// any; and all that could end a wait of its tasks.
+void hang_tell_listeners(const struct hang *hang, uint32_t pid, struct buffer *out);
+void hang_tell_wakers_of_tasks(const struct hang *hang, uint32_t pid, struct buffer *out);
 
 // tasks.c. The first needs to know which processes are lively, and makes the groups.
 void hang_find_stuck_tasks(struct hang *hang);

@@ -77,8 +77,7 @@ static void append_activity(const struct hang *hang, struct buffer *out,
         buffer_format(out, "waits for %s", waits_on);
 }
 
-static void append_sentence(const struct hang *hang, struct buffer *out,
-                            const struct hung_task *task)
+void hang_tell_task(const struct hang *hang, struct buffer *out, const struct hung_task *task)
 {
     buffer_append_text(out, out->count ? " " : "");
     size_t start = out->count;
@@ -130,7 +129,7 @@ static void add_cycle(struct hang *hang, struct hung_task *first, bool is_told)
     for (struct hung_task *task = first; !task->is_in_cycle; task = task->holder) {
         task->is_in_cycle = true;
         if (finding && ++length <= MAX_TOLD_CYCLES)
-            append_sentence(hang, &finding->text, task);
+            hang_tell_task(hang, &finding->text, task);
     }
     if (length > MAX_TOLD_CYCLES)
         buffer_format(&finding->text, " The cycle has %zu more.", length - MAX_TOLD_CYCLES);
@@ -191,7 +190,7 @@ static void tell_groups(const struct hang *hang, struct finding *finding,
             untold += group->count;
             continue;
         }
-        append_sentence(hang, &finding->text, group->first);
+        hang_tell_task(hang, &finding->text, group->first);
         if (group->alike > 1)
             buffer_format(&finding->text, " So %s %zu more.", group->alike > 2 ? "do" : "does",
                           group->alike - 1);
@@ -201,7 +200,7 @@ static void tell_groups(const struct hang *hang, struct finding *finding,
                           group->count - group->alike == 1 ? "waits" : "wait");
         const struct hung_task *holder = group->first->holder;
         if (holder && rank_of(holder) > last_rank)
-            append_sentence(hang, &finding->text, holder);
+            hang_tell_task(hang, &finding->text, holder);
     }
     if (untold)
         buffer_format(&finding->text, " Elsewhere, %zu more %s.", untold,
@@ -220,7 +219,10 @@ static void judge_process(struct hang *hang, const struct task_group *first)
                              : task->status.kind == WAIT_LOCK ? FINDING_TASKS_LOCK
                              : process->has_running_task      ? FINDING_TASKS_BEHIND
                                                               : FINDING_TASKS;
-    tell_groups(hang, add_finding(hang, kind, task), first, RANK_STUCK);
+    struct finding *finding = add_finding(hang, kind, task);
+    tell_groups(hang, finding, first, RANK_STUCK);
+    if (kind == FINDING_TASKS && !task->holder)
+        hang_tell_wakers_of_tasks(hang, task->pid, &finding->text);
 }
 
 void hang_find_stuck_tasks(struct hang *hang)

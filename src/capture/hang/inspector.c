@@ -166,6 +166,7 @@ static bool explain_multiplexing(struct inspection *inspection, struct wait *wai
     } else {
         return false;
     }
+    wait->listens &= fds.count || timed;
     explain_poll(inspection, wait, &fds, timed);
     return true;
 }
@@ -312,6 +313,7 @@ static void emit(struct inspection *inspection, struct writer *writer, uint32_t 
         .waits_on = catalog_intern_string(writer_catalog(writer), buffer_text(&wait->text)),
         .closed = closed,
         .idle = wait->is_idle,
+        .listens = wait->listens,
         .signals = closed ? waking_signals(inspection, wait->task) : 0,
     };
     uint64_t now_ns = clock_now_ns();

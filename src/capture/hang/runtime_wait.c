@@ -53,6 +53,7 @@ bool explain_by_runtime(struct inspection *inspection, struct wait *wait)
     if (!ask_runtimes(inspection, wait, &answer))
         return false;
     wait->is_idle = answer.is_idle;
+    wait->listens = answer.is_idle && answer.listens;
     if (answer.kind == WAIT_NONE)
         return false;
     wait->kind = answer.kind;
@@ -111,6 +112,7 @@ static void record_task(void *context, const struct runtime_task *task)
         .closed = wait->closed && !wait->has_timeout &&
                   (wait->holders.count || !recording->has_new_thread),
         .idle = wait->is_idle,
+        .listens = wait->is_idle && wait->listens,
         .holder = wait->holders.count == 1 ? *wait->holders.items : 0,
     };
     writer_emit(output->writer, output->stream, schema_of(EVENT_TASK_STATUS), clock_now_ns(),

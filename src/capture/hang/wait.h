@@ -36,6 +36,7 @@ struct wait {
     bool is_for_processes; // the holders are all the threads of some
     bool closed;           // see struct thread_status_event
     bool is_idle;
+    bool listens;
 };
 
 void wait_cleanup(struct wait *wait);

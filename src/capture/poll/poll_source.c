@@ -272,7 +272,11 @@ static void find_threads(void *poll)
 static void inspect(struct poll_source *poll)
 {
     struct thread_finder finder = {poll, find_threads};
-    if (!inspect_threads(&poll->output, poll->samplers, finder) || poll->settings->allows_stops)
+    bool lacks_stacks = inspect_threads(&poll->output, poll->samplers, finder) > 0;
+    // A busy thread may happen to be blocked at this moment.
+    lacks_stacks |= poll->access.user && !*poll->samplers && poll->watcher &&
+                    watcher_saw_busy_thread(poll->watcher);
+    if (!lacks_stacks || poll->settings->allows_stops)
         return;
     if (poll->access.user)
         journal_note(poll->output.journal,

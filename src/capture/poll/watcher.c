@@ -57,6 +57,7 @@ struct watcher {
     uint64_t gap_ns;   // the part of that which the last look was too late to stand for
     uint64_t usual_ns; // follows the rounds' length, but at most doubles with each
     uint64_t next_ns;
+    bool saw_busy_thread;
 };
 
 struct watcher *watcher_create(struct watcher_settings settings, struct tracker *tracker,
@@ -141,6 +142,7 @@ static void close_window(struct watcher *watcher, struct watched *thread)
     thread->delays.throttled_ns += throttled_ns;
     thread->window_ns = thread->seen_ns;
     thread->seen_runnable_ns = 0;
+    watcher->saw_busy_thread |= (double)running_ns >= BUSY_RATIO * (double)span_ns;
 
     emit_wait(watcher, thread);
     if (watcher->settings.cpu_time && running_ns)
@@ -371,6 +373,11 @@ void watcher_checkpoint(struct watcher *watcher)
 {
     MAP_EACH(entry, &watcher->threads)
         forget_wait(entry->value.pointer);
+}
+
+bool watcher_saw_busy_thread(const struct watcher *watcher)
+{
+    return watcher->saw_busy_thread;
 }
 
 struct thread_delays watcher_delays(const struct watcher *watcher, const struct task *task)

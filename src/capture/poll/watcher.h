@@ -30,6 +30,8 @@ void watcher_look(struct watcher *watcher, uint64_t tracker_ns);
 // See `settle` and `checkpoint` of struct source.
 void watcher_settle(struct watcher *watcher);
 void watcher_checkpoint(struct watcher *watcher);
+// Whether any has used BUSY_RATIO of a CPU for a while.
+bool watcher_saw_busy_thread(const struct watcher *watcher);
 
 // Since the thread was first looked at.
 struct thread_delays {

@@ -48,6 +48,14 @@ static const struct {
     [GO_SPAN_PAGES] = {"runtime.mspan", "npages"},
     [GO_SPAN_OBJECTS] = {"runtime.mspan", "allocCount"},
     [GO_SPAN_OBJECT_BYTES] = {"runtime.mspan", "elemsize"},
+    [GO_PROCESSOR_POOL] = {"runtime.p", "deferpool"},
+    [GO_PROCESSOR_POOL_ITEMS] = {"runtime.p", "deferpoolbuf"},
+    [GO_PROCESSOR_TIMERS] = {"runtime.p", "timers"},
+    [GO_TIMERS_HEAP] = {"runtime.timers", "heap"},
+    [GO_TIMER_ACTION] = {"runtime.timer", "f"},
+    [GO_TIMER_ARGUMENT] = {"runtime.timer", "arg"},
+    [GO_TIMER_STATE] = {"runtime.timer", "state"},
+    [GO_TIMER_OLD_STATUS] = {"runtime.timer", "status"},
 };
 
 // A type shares its name with the pointer to it, so that has a star in front.
@@ -122,13 +130,13 @@ bool go_layout_read(const struct go_table *table, const struct target_memory *me
     uint64_t structs[GO_FIELD_COUNT] = {0};
     find_structs(table, structs);
     for (size_t field = 0; field < GO_FIELD_COUNT; field++) {
-        if (!structs[field])
+        uint64_t offset = structs[field]
+                              ? find_offset(memory, structs[field] + bias, fields[field].name)
+                              : UINT64_MAX;
+        offset >>= go_table_program(table)->minor == 18;
+        if (field < GO_FIRST_OPTIONAL_FIELD && offset > GO_MAX_STRUCT_BYTES - 2 * sizeof(uint64_t))
             return false;
-        uint64_t offset = find_offset(memory, structs[field] + bias, fields[field].name) >>
-                          (go_table_program(table)->minor == 18);
-        if (offset > GO_MAX_STRUCT_BYTES - 2 * sizeof(uint64_t))
-            return false;
-        layout->offsets[field] = (uint16_t)offset;
+        layout->offsets[field] = offset <= UINT16_MAX ? (uint16_t)offset : 0;
     }
     return true;
 }

@@ -1,7 +1,8 @@
 // Where the Go runtime's own structs have their fields. Every program describes those structs for
 // its collector and for reflection, with names and offsets, so there is no table for each version.
 //
-// Limits: the program's types take at most 256 MiB, and a struct has at most 256 fields and 4 KiB.
+// Limits: the program's types take at most 256 MiB, and a struct has at most 256 fields. Those that
+// are needed lie in its first 4 KiB, and the others in its first 64 KiB.
 #pragma once
 
 #include "runtimes/go/table.h"
@@ -27,6 +28,15 @@ enum go_field {
     GO_SPAN_PAGES,
     GO_SPAN_OBJECTS,
     GO_SPAN_OBJECT_BYTES,
+    GO_FIRST_OPTIONAL_FIELD, // these are at 0 in a version that lacks them
+    GO_PROCESSOR_POOL = GO_FIRST_OPTIONAL_FIELD,
+    GO_PROCESSOR_POOL_ITEMS,
+    GO_PROCESSOR_TIMERS,
+    GO_TIMERS_HEAP,
+    GO_TIMER_ACTION,
+    GO_TIMER_ARGUMENT,
+    GO_TIMER_STATE,
+    GO_TIMER_OLD_STATUS,
     GO_FIELD_COUNT,
 };
 
@@ -35,7 +45,7 @@ enum {
 };
 
 struct go_layout {
-    uint16_t offsets[GO_FIELD_COUNT]; // each leaves room for 16 bytes
+    uint16_t offsets[GO_FIELD_COUNT]; // each that is needed leaves room for 16 bytes
 };
 
 // `memory` is that of a process, which has the file at `bias`. False if a field is missing.

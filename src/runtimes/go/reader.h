@@ -55,5 +55,8 @@ void go_forget_c_calls(struct runtime *runtime);
 void go_list_goroutines(struct runtime *runtime, struct task_visitor visitor);
 bool go_explain_wait(struct runtime *runtime, const uint64_t *call, struct runtime_wait *wait);
 
+// timers.c. There must be a layout.
+void go_list_timers(struct runtime *runtime, struct task_visitor visitor);
+
 // heap.c
 uint64_t go_heap_bytes(struct runtime *runtime);

@@ -185,6 +185,7 @@ static void describe_channels(struct listing *listing, const struct goroutine *g
     }
     wait->closed = !has_signal && !wait->has_timeout;
     wait->is_idle |= has_signal;
+    wait->listens = !wait->closed;
     if (count == 1 && !wait->closed) {
         wait->kind = WAIT_SLEEP;
         wait->text.count = 0;
@@ -195,7 +196,8 @@ static void describe_channels(struct listing *listing, const struct goroutine *g
     } else if (count == 1) {
         buffer_format(&wait->text, " channel 0x%" PRIx64, channel);
     } else {
-        buffer_format(&wait->text, " %s%zu channels", count == MAX_CASES ? "at least " : "", count);
+        buffer_format(&wait->text, " %s%zu channels%s", count == MAX_CASES ? "at least " : "",
+                      count, has_signal ? ", one of them for signals" : "");
     }
 }
 
@@ -207,6 +209,7 @@ static void describe(struct listing *listing, const struct goroutine *goroutine,
     wait->kind = rule->kind;
     wait->closed = rule->kind == WAIT_LOCK || rule->kind == WAIT_WAKE_UP;
     wait->is_idle = rule->is_idle || (!reading->has_own_code && rule->kind != WAIT_LOCK);
+    wait->listens = rule->kind == WAIT_IO || (rule->kind == WAIT_SLEEP && !rule->is_idle);
     buffer_append_text(&wait->text, rule->text);
     if (rule->subject == SUBJECT_LOCK)
         describe_lock(listing, goroutine, rule, &wait->text);
@@ -271,6 +274,8 @@ void go_list_goroutines(struct runtime *runtime, struct task_visitor visitor)
                      MAX_GOROUTINES, runtime->memory.pid);
     VECTOR_EACH(address, &addresses)
         list_goroutine(&listing, *address, visitor);
+    if (count)
+        go_list_timers(runtime, visitor);
     free_values(&listing.readings);
     free_values(&listing.lock_names);
     map_cleanup(&listing.cargoes);

@@ -200,13 +200,18 @@ static void explain_parked(struct jvm *jvm, struct runtime_wait *wait, uint64_t 
         explain_absent_owner(jvm, wait, blocker, owner);
 }
 
+static bool is_named(struct jvm *jvm, uint64_t object, const char *wanted)
+{
+    SCOPED(memory) char *name = object_text(jvm, object_at(jvm, object, THREAD_NAME));
+    return name && text_equals(name, wanted);
+}
+
 static bool is_jvms_own(struct jvm *jvm, uint64_t object)
 {
     uint64_t group = object_at(jvm, details_of(jvm, object), THREAD_GROUP);
     SCOPED(memory) char *group_name = object_text(jvm, object_at(jvm, group, GROUP_NAME));
-    SCOPED(memory) char *name = object_text(jvm, object_at(jvm, object, THREAD_NAME));
     return (group_name && text_list_contains("system,InnocuousThreadGroup", group_name)) ||
-           (name && text_equals(name, "DestroyJavaVM"));
+           is_named(jvm, object, "DestroyJavaVM");
 }
 
 static bool waits_for_work(struct jvm *jvm, uint64_t object, uint64_t blocker, uint64_t awaited)
@@ -218,6 +223,16 @@ static bool waits_for_work(struct jvm *jvm, uint64_t object, uint64_t blocker, u
            object_is(jvm, blocker, CONCURRENT "ForkJoinPool") ||
            object_is(jvm, object, CONCURRENT "DelayScheduler") ||
            object_is(jvm, awaited, "java/util/TaskQueue");
+}
+
+// Whether an idle thread's timeout may bring work. That of a cleaner does not, and that of a worker
+// of a cached or a fork-join pool only ends the worker.
+static bool may_have_work_due(struct jvm *jvm, uint64_t object, uint64_t blocker)
+{
+    uint64_t task = object_at(jvm, details_of(jvm, object), THREAD_TASK);
+    return !object_is(jvm, task, "jdk/internal/ref/CleanerImpl") &&
+           !object_is(jvm, blocker,
+                      CONCURRENT "ForkJoinPool," CONCURRENT "SynchronousQueue$Transferer");
 }
 
 static bool is_started_by_jvm(const struct jvm *jvm)
@@ -281,10 +296,13 @@ bool java_explain_wait(struct jvm *jvm, const uint64_t *call, struct runtime_wai
         buffer_append_text(&wait->text, "a timer");
     } else {
         wait->closed = false;
+        // The library has threads that wait for children and sockets on the program's behalf.
+        wait->listens = call[0] != SYS_futex && !is_named(jvm, object, "Attach Listener");
         return is_jvms_own(jvm, object) && explain_as_own(call[0], wait);
     }
     uint64_t awaited = awaiting ? object_of_monitor(jvm, awaiting) : 0;
     wait->is_idle = wait->kind != WAIT_LOCK && wait->kind != WAIT_JOIN &&
                     (waits_for_work(jvm, object, blocker, awaited) || is_jvms_own(jvm, object));
+    wait->listens = status & WAITS_WITH_TIMEOUT && may_have_work_due(jvm, object, blocker);
     return true;
 }
