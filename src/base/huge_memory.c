@@ -1,6 +1,7 @@
 #include "base/huge_memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define HUGE_PAGE_BYTES MIB(2)
 
@@ -23,6 +24,14 @@ void *huge_memory_zeroed(size_t size)
     munmap(mapped + lead + whole, HUGE_PAGE_BYTES - lead);
     madvise(mapped + lead, whole, MADV_HUGEPAGE);
     return mapped + lead;
+}
+
+// All of its pages, since realloc() cannot move a mapping that has been split.
+void huge_memory_advise(void *block, size_t size)
+{
+    size_t lead = (uintptr_t)block % (size_t)getpagesize();
+    if (size >= 2 * HUGE_PAGE_BYTES)
+        madvise((char *)block - lead, lead + size, MADV_HUGEPAGE);
 }
 
 void huge_memory_free(void *block, size_t size)

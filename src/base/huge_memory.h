@@ -6,3 +6,5 @@
 
 NEVER_NULL void *huge_memory_zeroed(size_t size);
 void huge_memory_free(void *block, size_t size);
+// For a block from malloc(), best before it is touched.
+void huge_memory_advise(void *block, size_t size);

@@ -1,6 +1,7 @@
 #include "model/catalog.h"
 
 #include "base/file.h"
+#include "base/huge_memory.h"
 #include "base/map.h"
 
 struct catalog *catalog_create(void)
@@ -67,6 +68,12 @@ frame_id catalog_intern_marker(struct catalog *catalog, const char *name)
     return catalog_intern_frame(catalog, frame);
 }
 
+// The table's slots are followed by how many are in use.
+static uint32_t *listed_stacks(const struct id_table *table)
+{
+    return &table->slots[table->capacity];
+}
+
 // The slot that has the node's id, or the empty one where it belongs.
 static uint32_t *find_stack_slot(const struct catalog *catalog, struct stack_node node)
 {
@@ -81,13 +88,20 @@ static uint32_t *find_stack_slot(const struct catalog *catalog, struct stack_nod
 static void grow_stack_table(struct catalog *catalog)
 {
     struct id_table *table = &catalog->stacks.table;
+    uint32_t listed = table->slots ? *listed_stacks(table) : 0;
     free(table->slots);
     table->capacity = max_u64(64, 2 * table->capacity);
-    table->slots = NEW_ARRAY(uint32_t, table->capacity);
+    table->slots = NEW_ARRAY(uint32_t, table->capacity + 1);
+    huge_memory_advise(table->slots, (table->capacity + 1) * sizeof *table->slots);
+    *listed_stacks(table) = listed;
     for (stack_id id = 1; id < catalog->stacks.count; id++) {
         struct stack_node node = *catalog_stack(catalog, id);
-        if (node.parent + 1 != id)
-            *find_stack_slot(catalog, node) = id;
+        if (node.parent + 1 == id)
+            continue;
+        size_t at = hash_u64(key_pair(node.parent, node.frame));
+        while (table->slots[at & (table->capacity - 1)])
+            at++;
+        table->slots[at & (table->capacity - 1)] = id;
     }
 }
 
@@ -102,16 +116,19 @@ stack_id catalog_intern_stack(struct catalog *catalog, stack_id parent, frame_id
     if (next < stacks->count && !memcmp(catalog_stack(catalog, next), &node, sizeof node))
         return next;
     if (next != stacks->count) {
-        while (2 * (size_t)stacks->count >= stacks->table.capacity)
+        if (!stacks->table.slots || *listed_stacks(&stacks->table) >= stacks->table.capacity / 4)
             grow_stack_table(catalog);
         uint32_t *slot = find_stack_slot(catalog, node);
         if (*slot)
             return *slot;
         *slot = stacks->count;
+        ++*listed_stacks(&stacks->table);
     }
-    if (stacks->count == stacks->capacity)
+    if (stacks->count == stacks->capacity) {
         stacks->records =
             vector_grow(stacks->records, &stacks->capacity, stacks->count + 1, sizeof node);
+        huge_memory_advise(stacks->records, stacks->capacity * sizeof node);
+    }
     memcpy(stacks->records + stacks->count * sizeof node, &node, sizeof node);
     return stacks->count++;
 }

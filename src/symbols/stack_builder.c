@@ -1,5 +1,6 @@
 #include "symbols/stack_builder.h"
 
+#include "base/map.h"
 #include "unwind/guesser.h"
 #include "unwind/joiner.h"
 
@@ -7,6 +8,17 @@
 struct known_step {
     uint64_t address;
     stack_id stack;
+};
+
+// The frames of addresses that were seen lately, in whichever stacks.
+enum {
+    KNOWN_FRAME_BITS = 12
+};
+
+struct known_frame {
+    uint64_t address;
+    uint32_t era;
+    frame_id frame;
 };
 
 struct stack_builder {
@@ -22,6 +34,8 @@ struct stack_builder {
     VECTOR(struct known_step) last;
     uint32_t last_process; // its generation; 0 if `last` is of no use
     stack_id last_root;
+    uint32_t era; // changes with `last_process`
+    struct known_frame known_frames[BIT(KNOWN_FRAME_BITS)];
 
     uint64_t addresses[MAX_STACK_FRAMES];
     uint64_t stack_pointers[MAX_STACK_FRAMES];
@@ -107,6 +121,19 @@ void stack_builder_destroy(struct stack_builder *builder)
     free(builder);
 }
 
+static frame_id user_frame(struct stack_builder *builder, uint64_t address, uint64_t time_ns,
+                           bool *depends_on_time)
+{
+    struct known_frame *known =
+        &builder->known_frames[hash_u64(address) >> (64 - KNOWN_FRAME_BITS)];
+    if (known->address == address && known->era == builder->era && known->frame)
+        return known->frame;
+    frame_id frame =
+        builder->code->user_frame(builder->code, builder->task, address, time_ns, depends_on_time);
+    *known = (struct known_frame){address, builder->era, *depends_on_time ? 0 : frame};
+    return frame;
+}
+
 static stack_id intern_user_frames(struct stack_builder *builder, stack_id root,
                                    const struct walk_trace *trace, uint64_t time_ns)
 {
@@ -120,6 +147,8 @@ static stack_id intern_user_frames(struct stack_builder *builder, stack_id root,
             shared++;
     }
     builder->last.count = shared;
+    if (builder->last_process != process && !++builder->era)
+        memset(builder->known_frames, 0, sizeof builder->known_frames);
     builder->last_process = process;
     builder->last_root = root;
 
@@ -131,9 +160,8 @@ static stack_id intern_user_frames(struct stack_builder *builder, stack_id root,
             stack =
                 token_table_extend_stack(&code->runtimes->tokens, builder->catalog, stack, address);
         else
-            stack = catalog_intern_stack(
-                builder->catalog, stack,
-                code->user_frame(code, builder->task, address, time_ns, &depends_on_time));
+            stack = catalog_intern_stack(builder->catalog, stack,
+                                         user_frame(builder, address, time_ns, &depends_on_time));
         vector_push(&builder->last, (struct known_step){address, stack});
     }
     if (depends_on_time)
@@ -173,9 +201,14 @@ static enum stack_ending unwind(struct stack_builder *builder, const struct stac
 
 static enum stack_ending copy_walk(const struct given_walk *given, struct walk_trace *trace)
 {
-    for (size_t i = 0; i < min_u64(given->count, trace->capacity); i++)
-        walk_trace_add(trace, given->addresses[i],
-                       given->stack_pointers ? given->stack_pointers[i] : 0);
+    trace->count = min_u64(given->count, trace->capacity);
+    size_t bytes = trace->count * sizeof *trace->addresses;
+    if (bytes)
+        memcpy(trace->addresses, given->addresses, bytes);
+    if (given->stack_pointers)
+        memcpy(trace->stack_pointers, given->stack_pointers, bytes);
+    else
+        memset(trace->stack_pointers, 0, bytes);
     return given->count > trace->capacity ? STACK_CUT_DEPTH : given->ending;
 }
 

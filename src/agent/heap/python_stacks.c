@@ -19,12 +19,14 @@ static inline bool python_read(void *memory, uint64_t address, void *data, uint3
 enum {
     SET_BITS = 14,
     WAYS = 4,
+    KNOWN_FRAME_BITS = 9,
     // A number is given up early, so that it still holds when the record that has it is read.
     USED_NUMBERS = HEAP_MAX_PROCESS_STACKS / 2,
     MAX_PART_WORDS = 480, // fits a small ring
     ITEM_WORDS = sizeof(struct python_item) / sizeof(uint64_t),
 };
-_Static_assert(1 + MAX_PYTHON_ITEMS * ITEM_WORDS <= STACK_SCRATCH_WORDS, "room for a reading");
+_Static_assert(1 + (MAX_PYTHON_ITEMS + 1) * ITEM_WORDS <= STACK_SCRATCH_WORDS,
+               "room for a reading");
 
 // A key is mixed with its serial, so a torn entry matches nothing.
 struct told_stack {
@@ -37,6 +39,12 @@ static struct {
     _Atomic uint64_t last_serial;
     uint64_t base_serial; // a stack's number counts from this
 } told;
+
+// A new stack has mostly the frames of the last. These have been checked, and their code sent.
+static struct known_frame {
+    _Atomic uint64_t mixed_key;
+    _Atomic uint64_t identity;
+} known_frames[BIT(KNOWN_FRAME_BITS)];
 
 bool python_stacks_prepare(void)
 {
@@ -103,29 +111,51 @@ static bool is_being_freed(const struct python_layout *layout, const struct pyth
     return layout->minor == 11 && !field(frame->code, sizeof(uint64_t));
 }
 
+// Sends its code object too. False if the walk has broken.
+static inline bool identify(const struct python_layout *layout, uint64_t era,
+                            struct python_walk *walk, struct python_item *frame)
+{
+    uint32_t freed = layout->code.serial ? 0 : *python_freed_codes_at(frame->code);
+    uint64_t serial =
+        layout->code.serial ? field(frame->code + layout->code.serial, sizeof(uint32_t)) : freed;
+    uint64_t key =
+        stack_hash_mix(era, frame->code) ^ stack_hash_mix(serial << 32, (uint64_t)frame->offset);
+    struct known_frame *known = &known_frames[key >> (64 - KNOWN_FRAME_BITS)];
+    frame->identity = atomic_load_explicit(&known->identity, memory_order_acquire);
+    if ((atomic_load_explicit(&known->mixed_key, memory_order_relaxed) ^ frame->identity) == key)
+        return true;
+    if (!python_walk_identify(layout, NULL, walk, frame))
+        return false;
+    frame->identity ^= stack_hash_mix(0, freed) >> 1;
+    python_send_code(layout, OWN_MEMORY_TRUSTED, frame);
+    atomic_store_explicit(&known->identity, frame->identity, memory_order_release);
+    atomic_store_explicit(&known->mixed_key, key ^ frame->identity, memory_order_release);
+    return true;
+}
+
 // Sends the frames' code objects too. Returns how many words the reading has.
-static size_t make_reading(uint64_t state, uint64_t *words)
+static size_t make_reading(uint64_t state, uint64_t *restrict words)
 {
     const struct python_layout *layout = python_process.layout;
     struct python_reading_head head = {PYTHON_READING_OF_ALLOCATION};
     struct python_walk walk = {0};
-    struct python_item item;
+    uint64_t era = python_process_era();
+    struct python_item *items = (struct python_item *)(words + 1);
     if (state)
         python_walk_begin(layout, NULL, state, &walk);
-    for (size_t steps = 0; python_walk_next(layout, NULL, &walk, &item); steps++) {
+    for (size_t steps = 0;; steps++) {
+        struct python_item *item = &items[head.count];
+        if (!python_walk_next(layout, NULL, &walk, item))
+            break;
         if (steps == MAX_PYTHON_ITEMS) {
             head.flags |= PYTHON_READING_IS_CUT;
             break;
         }
-        if (item.code && (is_being_freed(layout, &item) || (!steps && !has_begun(layout, &item))))
+        if (item->code && (is_being_freed(layout, item) || (!steps && !has_begun(layout, item))))
             continue;
-        if (!python_walk_identify(layout, NULL, &walk, &item))
+        if (item->code && !identify(layout, era, &walk, item))
             break;
-        if (item.code) {
-            item.identity ^= stack_hash_mix(0, *python_freed_codes_at(item.code)) >> 1;
-            python_send_code(layout, OWN_MEMORY_TRUSTED, &item);
-        }
-        memcpy(words + 1 + head.count++ * (size_t)ITEM_WORDS, &item, sizeof item);
+        head.count++;
     }
     // One that is marked as broken would be made again by the recorder, far too late.
     head.count = walk.is_broken ? 0 : head.count;

@@ -7,7 +7,6 @@
 #include "capture/heap/allocator.h"
 #include "capture/heap/process_stacks.h"
 #include "capture/heap/python_feed.h"
-#include "model/heap_wire.h"
 
 #define CODE_SEARCH_INTERVAL_NS MILLISECONDS(20)
 
@@ -171,10 +170,15 @@ static frame_id frame_at(struct agent_feed *feed, struct agent_thread *thread, u
                            hub_time_ns(feed->hub));
 }
 
-static frame_id function_frame(struct catalog *catalog, uint64_t function)
+static frame_id function_frame(struct agent_feed *feed, uint64_t function)
 {
-    string_id name = catalog_intern_string(catalog, function_names[function]);
-    return catalog_intern_frame(catalog, (struct frame){.kind = FRAME_NAMED, .name = name});
+    struct catalog *catalog = writer_catalog(feed->live->writer);
+    frame_id *frame = &feed->function_frames[function];
+    if (!*frame) {
+        string_id name = catalog_intern_string(catalog, function_names[function]);
+        *frame = catalog_intern_frame(catalog, (struct frame){.kind = FRAME_NAMED, .name = name});
+    }
+    return *frame;
 }
 
 static inline struct known_stack *place_of(struct agent_feed *feed, uint64_t hash)
@@ -198,7 +202,7 @@ __attribute__((noinline)) static stack_id learn_stack(struct agent_feed *feed,
     // What is at an address of generated code depends on the time.
     for (bool is_lasting = true; depth <= fed->frames.count; depth++) {
         frame_id frame = depth < fed->frames.count ? frame_at(feed, thread, frames[depth].address)
-                                                   : function_frame(catalog, frames[depth].address);
+                                                   : function_frame(feed, frames[depth].address);
         stack = catalog_intern_stack(catalog, stack, frame);
         uint32_t kind = catalog_frame(catalog, frame)->kind;
         is_lasting &= kind == FRAME_NATIVE || kind == FRAME_NAMED;
@@ -258,7 +262,7 @@ __attribute__((noinline)) static stack_id add_function(struct agent_feed *feed, 
     return catalog_intern_stack(
         catalog,
         caller ?: catalog_intern_stack(catalog, 0, catalog_intern_marker(catalog, FRAME_NAME_CUT)),
-        function_frame(catalog, heap_origin_unpack(value).function % HEAP_FUNCTION_COUNT));
+        function_frame(feed, heap_origin_unpack(value).function % HEAP_FUNCTION_COUNT));
 }
 
 static void learn_process_stack(struct agent_feed *feed, struct agent_thread *thread,
@@ -457,6 +461,7 @@ const struct hub_client agent_feed_client = {
 void agent_feed_checkpoint(struct agent_feed *feed, struct id_translator *translator)
 {
     memset(feed->known_stacks, 0, KNOWN_STACKS_BYTES);
+    memset(feed->function_frames, 0, sizeof feed->function_frames);
     VECTOR_EACH(each, &feed->threads) {
         struct fed_thread *thread = *each;
         const struct holdings *holdings = thread->process->holdings;

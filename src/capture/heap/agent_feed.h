@@ -5,6 +5,7 @@
 #include "capture/heap/allocator.h"
 #include "capture/heap/bypass.h"
 #include "capture/heap/live_blocks.h"
+#include "model/heap_wire.h"
 
 // All zeros but the first three is empty. It is the hub's context.
 struct agent_feed {
@@ -16,6 +17,7 @@ struct agent_feed {
     VECTOR(struct fed_thread *) threads;
     struct map processes; // every struct fed_process, by its address
     struct known_stack *known_stacks;
+    frame_id function_frames[HEAP_FUNCTION_COUNT]; // 0 until one is needed
 };
 
 extern const struct hub_client agent_feed_client;

@@ -36,8 +36,8 @@ bool process_stack_decode(u64_vector *words, const struct agent_record *end,
     if (!frames || frames > HEAP_MAX_FRAMES || 2 * frames >= count)
         return false;
     // No address may pass for a token.
-    for (size_t i = 0; i < frames; i++)
-        words->items[i] &= ~WORD_TAG_MASK;
+    for (uint64_t *word = words->items, *last = word + frames; word < last; word++)
+        *word &= ~WORD_TAG_MASK;
     uint64_t ending = end->words[1];
     *walk = (struct given_walk){
         .addresses = words->items,

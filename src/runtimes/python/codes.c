@@ -24,6 +24,7 @@ void python_forget_codes(struct python *python)
         free(entry->value.pointer);
     map_cleanup(&python->codes);
     map_cleanup(&python->tokens);
+    memset(python->recent_tokens, 0, sizeof python->recent_tokens);
     map_cleanup(&python->modules);
     string_pool_cleanup(&python->strings);
 }
@@ -156,7 +157,7 @@ static const struct python_code *find_code(struct python *python, const struct p
     return NULL;
 }
 
-bool python_token(struct python *python, const struct python_item *frame, frame_token *token)
+bool python_find_token(struct python *python, const struct python_item *frame, frame_token *token)
 {
     if (frame->identity == UINT64_MAX)
         return false;

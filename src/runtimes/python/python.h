@@ -22,6 +22,7 @@
 enum {
     MAX_PYTHON_THREADS = 1 << 16,
     MAX_PYTHON_LINE_TABLE_BYTES = 4 << 20,
+    PYTHON_RECENT_TOKENS = 512,
 };
 
 typedef VECTOR(struct python_item) python_items;
@@ -44,6 +45,12 @@ struct python {
     struct map tokens;  // by identity and offset
     struct map modules; // by file; both are ids in `strings`
     struct string_pool strings;
+    // Those of `tokens` that were used lately, since a stack has mostly the frames of the last.
+    struct python_recent_token {
+        uint64_t identity;
+        int64_t offset;
+        frame_token token; // 0 where there is none
+    } recent_tokens[PYTHON_RECENT_TOKENS];
 
     struct map late_threads;        // by tid; see late.h
     struct map late_codes;          // tenants (tenants.h); likewise
@@ -98,7 +105,23 @@ bool python_copy_code(struct python *python, const struct python_item *frame,
                       struct buffer *pieces);
 // False if its code object is not known and has gone. `*token` is 0 for a frame that is only the
 // interpreter's own device.
-bool python_token(struct python *python, const struct python_item *frame, frame_token *token);
+bool python_find_token(struct python *python, const struct python_item *frame, frame_token *token);
+// The same, but quicker.
+static inline bool python_token(struct python *python, const struct python_item *frame,
+                                frame_token *token)
+{
+    struct python_recent_token *recent =
+        &python->recent_tokens[(frame->identity + (uint64_t)frame->offset / 2) %
+                               PYTHON_RECENT_TOKENS];
+    *token = recent->token;
+    if (*token && recent->identity == frame->identity && recent->offset == frame->offset)
+        return true;
+    *token = 0;
+    if (!python_find_token(python, frame, token))
+        return false;
+    *recent = (struct python_recent_token){frame->identity, frame->offset, *token};
+    return true;
+}
 void python_forget_codes(struct python *python);
 
 // weave.c. Whether the walk passes through the interpreter.

@@ -36,28 +36,42 @@ bool python_is_in_walk(const struct python *python, const struct walk_trace *tra
     return at < trace->count;
 }
 
-static void add_word(struct python *python, uint64_t word, uint64_t stack_pointer)
+// For a frame that is not on the native stack.
+static inline void add_word(struct python *python, uint64_t word)
 {
     vector_push(&python->words, word);
-    vector_push(&python->stack_pointers, stack_pointer);
+    vector_push(&python->stack_pointers, 0);
 }
 
 static void add_marker(struct python *python, const char *name)
 {
-    add_word(python, token_table_marker(python->runtime.tokens, name), 0);
+    add_word(python, token_table_marker(python->runtime.tokens, name));
 }
 
 static void copy_native_frames(struct weaving *weaving, size_t end)
 {
     struct python *python = weaving->python;
     const struct python_build *build = weaving->build;
-    for (; weaving->copied < end; weaving->copied++) {
-        uint64_t word = weaving->trace->addresses[weaving->copied];
-        if (is_in(python, build->collection[0], word) || is_in(python, build->collection[1], word))
-            add_marker(python, PYTHON_COLLECTION_MARKER);
-        add_word(python, is_in(python, build->code, word) ? word | WORD_IS_HIDDEN : word,
-                 weaving->trace->stack_pointers[weaving->copied]);
+    if (end <= weaving->copied)
+        return;
+    // Each may have a marker.
+    vector_reserve(&python->words, 2 * (end - weaving->copied));
+    vector_reserve(&python->stack_pointers, 2 * (end - weaving->copied));
+    uint64_t *restrict words = python->words.items;
+    uint64_t *restrict stack_pointers = python->stack_pointers.items;
+    size_t count = python->words.count;
+    for (size_t i = weaving->copied; i < end; i++) {
+        uint64_t word = weaving->trace->addresses[i];
+        if (UNLIKELY(is_in(python, build->collection[0], word) ||
+                     is_in(python, build->collection[1], word))) {
+            words[count] = token_table_marker(python->runtime.tokens, PYTHON_COLLECTION_MARKER);
+            stack_pointers[count++] = 0;
+        }
+        words[count] = is_in(python, build->code, word) ? word | WORD_IS_HIDDEN : word;
+        stack_pointers[count++] = weaving->trace->stack_pointers[i];
     }
+    python->words.count = python->stack_pointers.count = count;
+    weaving->copied = end;
 }
 
 static bool add_python_frames(struct weaving *weaving, size_t end)
@@ -69,7 +83,7 @@ static bool add_python_frames(struct weaving *weaving, size_t end)
         if (item->code && !python_token(python, item, &token))
             return false;
         if (token)
-            add_word(python, token, 0);
+            add_word(python, token);
         weaving->frames += token != 0;
     }
     return true;
@@ -223,7 +237,7 @@ static bool weave_no_frames(struct weaving *weaving)
     hide_start(python);
     struct source_frame frame = {FRAME_PYTHON, FRAME_NAME_INTERPRETER};
     if (word_is_hidden(python->words.items[python->words.count - 1]))
-        add_word(python, token_table_add(python->runtime.tokens, 0, &frame), 0);
+        add_word(python, token_table_add(python->runtime.tokens, 0, &frame));
     return python->words.count <= weaving->trace->capacity;
 }
 
@@ -233,7 +247,7 @@ static void mark_cut(struct python *python)
     struct source_frame marker = {FRAME_SYNTHETIC, FRAME_NAME_CUT};
     if (word_is_hidden(python->words.items[python->words.count - 1]))
         marker.flags = FRAME_OF_INTERPRETER;
-    add_word(python, token_table_add(python->runtime.tokens, 0, &marker), 0);
+    add_word(python, token_table_add(python->runtime.tokens, 0, &marker));
 }
 
 static bool weave(struct weaving *weaving)
@@ -275,9 +289,10 @@ void python_weave(struct python *python, const struct python_reading *reading,
     struct weaving weaving = {python, build, reading, trace,
                               walk->ending == STACK_CUT_DEPTH || walk->ending == STACK_CUT_NO_RULE};
     if (reading && weave(&weaving)) {
-        trace->count = 0;
-        for (size_t i = 0; i < python->words.count; i++)
-            walk_trace_add(trace, python->words.items[i], python->stack_pointers.items[i]);
+        trace->count = python->words.count;
+        memcpy(trace->addresses, python->words.items, trace->count * sizeof(uint64_t));
+        memcpy(trace->stack_pointers, python->stack_pointers.items,
+               trace->count * sizeof(uint64_t));
         walk->has_root = !(reading->flags & PYTHON_READING_IS_CUT);
         if (!walk->has_root)
             walk->ending = STACK_CUT_DEPTH;
