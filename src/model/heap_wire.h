@@ -15,7 +15,7 @@ enum heap_setting {
 // A service keeps its dormant agent through an upgrade of sonde, so each side tells the other its
 // version, which changes whenever this file does.
 enum {
-    HEAP_WIRE_VERSION = 7,
+    HEAP_WIRE_VERSION = 8,
     HEAP_MAX_FRAMES = 4000,
     HEAP_MAX_STACK_NUMBER = 4095,
     HEAP_MAX_PROCESS_STACKS = 1 << 17,
@@ -35,8 +35,8 @@ enum heap_tag {
     HEAP_GREETING,                        // HEAP_WIRE_VERSION; first of a thread in each visit
     HEAP_BYPASSED,                        // it loads a library that binds to libc's allocator
     HEAP_STACK_PART,                      // how many words came before it; words
-    // heap_process_origin; how many native frames, enum stack_ending, and whether any of them may
-    // be of generated code
+    // heap_process_origin; how many native frames, enum stack_ending, whether any of them may be of
+    // generated code, and how many are shared
     HEAP_STACK_END,
     HEAP_SHUTDOWN, // Python is about to free everything; the thread waits, and nothing follows
     HEAP_RECYCLES, // Python's free lists cannot be turned off
@@ -92,7 +92,8 @@ static inline struct heap_origin heap_origin_unpack(uint64_t value)
 // heap_origin. A number holds until HEAP_MAX_PROCESS_STACKS later ones have been given, and 0 is a
 // stack that is not known. Before its first use, a stack is spelled out in parts: the addresses of
 // its native frames, leaf first, then their stack pointers, and then a reading of Python's frames
-// (runtimes/python/reading.h).
+// (runtimes/python/reading.h). If it has the Python frames of the last one that its thread spelled
+// out, it may share that one's outer native frames. Those and the reading are then left out.
 #define HEAP_NUMBERED_BY_PROCESS BIT(WIRE_VALUE_BITS - 1)
 
 static inline uint64_t heap_process_origin(enum heap_function function, uint32_t number)

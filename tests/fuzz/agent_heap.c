@@ -24,7 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                    {HEAP_SETTLED},
                    {HEAP_CODE, 2},
                    {HEAP_STACK_PART, 5},
-                   {HEAP_STACK_END, 3}},
+                   {HEAP_STACK_END, 4}},
         .greeting = wire_head(HEAP_GREETING, 0, HEAP_WIRE_VERSION),
     };
     struct cursor in = cursor_over(data, size);

@@ -46,6 +46,12 @@ static struct known_frame {
     _Atomic uint64_t identity;
 } known_frames[BIT(KNOWN_FRAME_BITS)];
 
+// Of the last stack that the thread has told whole.
+static _Thread_local struct {
+    uint64_t frames_key;
+    uint64_t entry; // the innermost; 0 if nothing may be shared
+} last_told __attribute__((tls_model("initial-exec")));
+
 bool python_stacks_prepare(void)
 {
     told.sets = told.sets ?: link_private_memory(sizeof *told.sets << SET_BITS);
@@ -185,24 +191,43 @@ static bool send_parts(size_t offset, const uint64_t *words, size_t count, uint6
     return true;
 }
 
+// Where on the native stack the reading's innermost entry to the interpreter is. Without one, the
+// reading fits any native frames.
+static uint64_t innermost_entry(const uint64_t *words, size_t count)
+{
+    const struct python_item *item = (const struct python_item *)(words + 1);
+    for (; count > ITEM_WORDS; count -= ITEM_WORDS, item++) {
+        if (!item->code)
+            return item->address;
+    }
+    return UINT64_MAX;
+}
+
 // Returns its serial, or `told.base_serial` if the recorder will not have it.
 __attribute__((noinline)) static uint64_t tell(struct stack_finder *finder,
                                                enum heap_function function,
                                                const struct hashed_stack *native, uint64_t state,
-                                               uint64_t key)
+                                               uint64_t frames_key, uint64_t key)
 {
-    uint64_t *words = stack_finder_spell(finder, native->count);
-    if (!send_parts(0, words, 2 * native->count, link_stamp()))
+    uint64_t entry = frames_key == last_told.frames_key ? last_told.entry : 0;
+    size_t shared = stack_finder_shared(finder, entry);
+    size_t native_words = 2 * (native->count - shared);
+    uint64_t *words = stack_finder_spell(finder, native->count, shared);
+    last_told.entry = 0;
+    if (!send_parts(0, words, native_words, link_stamp()))
         return told.base_serial;
-    size_t count = make_reading(state, words);
+    size_t count = shared ? 0 : make_reading(state, words);
     // After those of the code objects, whichever thread has sent them.
     uint64_t stamp = link_stamp_in_order();
     uint64_t serial = ++told.last_serial;
-    if (!send_parts(2 * native->count, words, count, stamp) ||
-        !send_record(
-            HEAP_STACK_END, heap_process_origin(function, (uint32_t)(serial - told.base_serial)),
-            (const uint64_t[]){native->count, native->ending, native->is_unusual}, 3, stamp))
+    if (!send_parts(native_words, words, count, stamp) ||
+        !send_record(HEAP_STACK_END,
+                     heap_process_origin(function, (uint32_t)(serial - told.base_serial)),
+                     (const uint64_t[]){native->count, native->ending, native->is_unusual, shared},
+                     4, stamp))
         return told.base_serial;
+    last_told.frames_key = frames_key;
+    last_told.entry = shared ? entry : innermost_entry(words, count);
     struct told_stack *set = told.sets[key >> (64 - SET_BITS)];
     struct told_stack *oldest = set;
     for (size_t way = 1; way < WAYS; way++)
@@ -243,14 +268,15 @@ struct python_stack python_stack_find(struct stack_finder *finder, enum heap_fun
     // A signal may have come half-way through a change of frames.
     bool may_read = python_process_runs(era) && (is_attached || !native.may_be_in_handler);
     uint64_t state = may_read ? python_process_hold_state(is_attached) : 0;
-    uint64_t key = stack_hash_mix(stack_hash_mix(era ^ (uint64_t)function << 58, native.hash),
-                                  state ? hash_frames(python_process.layout, state) : 0);
+    uint64_t frames_key = era ^ (state ? hash_frames(python_process.layout, state) : 0);
+    uint64_t key =
+        stack_hash_mix(stack_hash_mix((uint64_t)function << 58, native.hash), frames_key);
     uint64_t serial = find_serial(key);
     if (UNLIKELY(!serial)) {
         if (!native.count)
             native = stack_finder_walk_and_hash(finder, caller, true);
-        serial =
-            native.unannounced ? told.base_serial : tell(finder, function, &native, state, key);
+        serial = native.unannounced ? told.base_serial
+                                    : tell(finder, function, &native, state, frames_key, key);
     }
     if (state)
         python_process_release_state(is_attached);

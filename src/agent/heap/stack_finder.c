@@ -56,6 +56,7 @@ struct stack_finder {
     struct rule_cache general_rules;
     uint64_t frame_hashes[HEAP_MAX_FRAMES]; // of the stack down to each of `frames`
     uint64_t memo_hashes[HEAP_MAX_STACK_NUMBER + 1];
+    size_t spelled_depth;     // how many of `frames` have not changed since they were spelled
     bool had_blocked_signals; // when `work_stack` was last used
 
     // The arguments and results of what runs on `work_stack`.
@@ -411,6 +412,7 @@ struct hashed_stack stack_finder_walk_and_hash(struct stack_finder *finder,
     size_t shared = found.origin.shared;
     size_t count = shared + found.count;
     bool is_general = !finder->depth;
+    finder->spelled_depth = min_u64(finder->spelled_depth, shared);
     for (size_t i = 0; is_general && i < count; i++)
         finder->frames[count - 1 - i] =
             (struct kept_frame){finder->scratch[found.addresses - finder->addresses + (ptrdiff_t)i],
@@ -424,11 +426,19 @@ struct hashed_stack stack_finder_walk_and_hash(struct stack_finder *finder,
                                  is_general && finder->had_blocked_signals};
 }
 
-uint64_t *stack_finder_spell(struct stack_finder *finder, size_t count)
+size_t stack_finder_shared(const struct stack_finder *finder, uint64_t address)
 {
-    for (size_t i = 0; i < count; i++) {
+    size_t depth = finder->spelled_depth;
+    return depth && finder->frames[depth - 1].sp <= address ? depth : 0;
+}
+
+uint64_t *stack_finder_spell(struct stack_finder *finder, size_t count, size_t shared)
+{
+    size_t fresh = count - shared;
+    finder->spelled_depth = count;
+    for (size_t i = 0; i < fresh; i++) {
         finder->scratch[i] = finder->frames[count - 1 - i].pc - 1;
-        finder->scratch[count + i] = finder->frames[count - 1 - i].sp;
+        finder->scratch[fresh + i] = finder->frames[count - 1 - i].sp;
     }
     return finder->scratch;
 }

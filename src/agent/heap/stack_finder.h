@@ -88,6 +88,10 @@ struct hashed_stack stack_finder_walk_and_hash(struct stack_finder *finder,
 enum {
     STACK_SCRATCH_WORDS = 5 * HEAP_MAX_FRAMES
 };
+// How many outer frames the stack that was just walked shares with the last that was spelled; 0
+// unless they reach in as far as `address`.
+size_t stack_finder_shared(const struct stack_finder *finder, uint64_t address);
 // Gives STACK_SCRATCH_WORDS words, which are the caller's until the next walk. They start with the
-// addresses of the `count` frames that were just walked, leaf first, and then their stack pointers.
-uint64_t *stack_finder_spell(struct stack_finder *finder, size_t count);
+// addresses of the `count` frames that were just walked but for the `shared` ones, leaf first, and
+// then their stack pointers.
+uint64_t *stack_finder_spell(struct stack_finder *finder, size_t count, size_t shared);

@@ -48,8 +48,7 @@ struct fed_thread {
     VECTOR(struct fed_frame) frames;
     uint64_t root_hash;
     bool is_cut;
-    // What has come so far of one of its process's stacks, and of a code object.
-    u64_vector stack_words;
+    struct spelled_stack spelled; // where its process numbers the stacks
     struct buffer code_pieces;
 };
 
@@ -119,6 +118,7 @@ static void leave(void *context, struct agent_process *process, enum agent_end e
     live_blocks_close(feed->live, fed->holdings, fates[end]);
     map_remove(&feed->processes, (uintptr_t)fed);
     vector_free(&fed->stacks.numbered);
+    map_cleanup(&fed->stacks.inner_frames);
     free(fed);
 }
 
@@ -133,7 +133,7 @@ static void thread_gone(void *context, struct agent_thread *thread, uint64_t tim
     feed->threads.items[fed->place]->place = fed->place;
     vector_free(&fed->numbered_stacks);
     vector_free(&fed->frames);
-    vector_free(&fed->stack_words);
+    spelled_stack_cleanup(&fed->spelled);
     vector_free(&fed->code_pieces);
     free(fed);
 }
@@ -265,21 +265,33 @@ __attribute__((noinline)) static stack_id add_function(struct agent_feed *feed, 
         function_frame(feed, heap_origin_unpack(value).function % HEAP_FUNCTION_COUNT));
 }
 
-static void learn_process_stack(struct agent_feed *feed, struct agent_thread *thread,
-                                const struct agent_record *record)
+static stack_id weave_stack(struct agent_feed *feed, struct agent_thread *thread,
+                            const struct agent_record *end)
 {
     struct fed_thread *fed = thread->state;
     struct task *task = hub_task(feed->hub, thread);
     struct given_walk walk;
-    struct stack_capture capture = {.time_ns = record->time_ns, .given = &walk};
+    struct stack_capture capture = {.time_ns = end->time_ns, .given = &walk};
+    spelled_stack_decode(&fed->spelled, &walk, &capture.reading);
+    for (size_t i = 0; end->words[2] && i < walk.count; i++)
+        search_for_code(feed, fed->process, task, walk.addresses[i]);
+    stack_id stack = python_feed_stack(hub_tracker(feed->hub), task, &capture);
+    spelled_stack_learn(&fed->spelled, &fed->process->stacks, writer_catalog(feed->live->writer),
+                        &task->process->space, stack);
+    return stack;
+}
+
+static void learn_process_stack(struct agent_feed *feed, struct agent_thread *thread,
+                                const struct agent_record *end)
+{
+    struct fed_thread *fed = thread->state;
+    struct process_stacks *stacks = &fed->process->stacks;
     stack_id stack = 0;
-    if (process_stack_decode(&fed->stack_words, record, &walk, &capture.reading)) {
-        for (size_t i = 0; record->words[2] && i < walk.count; i++)
-            search_for_code(feed, fed->process, task, walk.addresses[i]);
-        stack = python_feed_stack(hub_tracker(feed->hub), task, &capture);
-    }
-    process_stacks_put(&fed->process->stacks, heap_process_number(record->value),
-                       add_function(feed, stack, record->value));
+    if (spelled_stack_end(&fed->spelled, end))
+        stack = spelled_stack_extend(&fed->spelled, stacks, writer_catalog(feed->live->writer))
+                    ?: weave_stack(feed, thread, end);
+    process_stacks_put(stacks, heap_process_number(end->value),
+                       add_function(feed, stack, end->value));
 }
 
 static inline stack_id read_stack(struct agent_feed *feed, struct agent_thread *thread,
@@ -318,7 +330,7 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
     } else if (!fed->is_greeted) {
         return; // it was meant for an earlier recorder
     } else if (record->tag == HEAP_STACK_PART) {
-        process_stack_add_part(&fed->stack_words, record);
+        spelled_stack_add_part(&fed->spelled, record);
     } else if (record->tag == HEAP_STACK_END) {
         learn_process_stack(feed, thread, record);
     } else if (record->tag == HEAP_SETTLED) {
@@ -331,11 +343,7 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
                      "allocator are not seen. " BYPASS_ADVICE,
                      hub_task(feed->hub, thread)->comm);
     } else if (record->tag == HEAP_RECYCLES) {
-        journal_note(feed->live->journal,
-                     "%s has a Python whose free lists sonde cannot turn off, as in a debug build. "
-                     "Its tuples, lists, dicts and numbers may be charged to the wrong lines: "
-                     "those that first allocated their blocks.",
-                     hub_task(feed->hub, thread)->comm);
+        python_feed_note_recycling(feed->live->journal, hub_task(feed->hub, thread));
     } else if (record->tag == HEAP_EXITING || record->tag == HEAP_SHUTDOWN) {
         live_blocks_measure(feed->live, holdings);
         holdings->is_shutting_down |= record->tag == HEAP_SHUTDOWN;
@@ -356,6 +364,7 @@ take_rare(struct agent_feed *feed, struct agent_thread *thread, const struct age
         tracker_read_range(hub_tracker(feed->hub), task, words[0], words[1], record->time_ns);
         bypass_check(&feed->bypasses, feed->allocators, &task->process->space);
         fed->process->era = hash_u64(++feed->last_era);
+        map_cleanup(&fed->process->stacks.inner_frames);
         python_feed_take_library(hub_tracker(feed->hub), thread->process, task, record);
         hub_hurry(feed->hub);
     } else {
@@ -466,11 +475,13 @@ void agent_feed_checkpoint(struct agent_feed *feed, struct id_translator *transl
         struct fed_thread *thread = *each;
         const struct holdings *holdings = thread->process->holdings;
         live_blocks_translate_thread(feed->live, translator, holdings, &thread->allocating);
+        spelled_stack_forget_ids(&thread->spelled);
         VECTOR_EACH(stack, &thread->numbered_stacks)
             id_translator_move(translator, holdings->tracker, stack, &(thread_id){0});
     }
     MAP_EACH(entry, &feed->processes) {
         struct fed_process *process = entry->value.pointer;
+        map_cleanup(&process->stacks.inner_frames);
         VECTOR_EACH(known, &process->stacks.numbered)
             id_translator_move(translator, process->holdings->tracker, &known->stack,
                                &(thread_id){0});

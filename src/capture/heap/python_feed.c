@@ -38,3 +38,12 @@ stack_id python_feed_stack(struct tracker *tracker, struct task *task,
     live_code_spare_interpreter_lines(tracker_code(tracker), false);
     return stack;
 }
+
+void python_feed_note_recycling(struct journal *journal, const struct task *task)
+{
+    journal_note(journal,
+                 "%s has a Python whose free lists sonde cannot turn off, as in a debug build. Its "
+                 "tuples, lists, dicts and numbers may be charged to the wrong lines: those that "
+                 "first allocated their blocks.",
+                 task->comm);
+}

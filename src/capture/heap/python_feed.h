@@ -11,3 +11,5 @@ void python_feed_take_library(struct tracker *tracker, const struct agent_proces
                               struct task *task, const struct agent_record *record);
 stack_id python_feed_stack(struct tracker *tracker, struct task *task,
                            const struct stack_capture *capture);
+// For a HEAP_RECYCLES.
+void python_feed_note_recycling(struct journal *journal, const struct task *task);
