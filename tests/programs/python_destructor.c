@@ -6,6 +6,8 @@ struct type {
     destructor *destroy;
 };
 
+void wrap_destructor(struct type *type);
+
 static destructor *original;
 
 static void destroy(void *object)
