@@ -3,7 +3,7 @@ import random
 import shutil
 import xml.etree.ElementTree
 
-from harness import AS_ORDINARY, IS_ROOT, WORKLOADS, Scenario, build, needs_perf, paranoia
+from harness import AS_ORDINARY, IS_ROOT, WORKLOADS, Profile, Scenario, build, needs_perf, paranoia
 from timing import timing
 
 
@@ -34,9 +34,10 @@ class RealPrograms(Scenario):
             self.assertGreater(profile.share_of_path("sqlite3_step", "sqlite3VdbeExec"), 0.6)
 
     def test_python3(self):
-        profile = self.check("/usr/bin/python3", "documents.py", 200, hot_module="python3")
+        profile = self.check("/usr/bin/python3", "documents.py", 200, hot_module="json")
         with timing():
-            self.assertGreater(profile.share("PyEval_EvalCode"), 0.8)
+            self.assertGreater(Profile(self.file, "--all-frames").share("PyEval_EvalCode"), 0.8)
+            self.assertLess(profile.share("PyEval_EvalCode"), 0.01)
 
     def test_xz(self):
         chance = random.Random(1)

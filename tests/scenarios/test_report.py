@@ -72,7 +72,8 @@ class Fixture(Scenario):
         finding = hang.tables["findings"][0]
         self.assertEqual((finding["kind"], len(finding["tids"])), ("deadlock", 2))
         self.assertEqual(
-            set(hang.tables["threads"][0]), {"pid", "tid", "comm", "state", "waits_on", "stack"}
+            set(hang.tables["threads"][0]),
+            {"pid", "tid", "comm", "state", "waits_on", "stack", "idle"},
         )
         self.assertEqual(hang.tables["threads"][0]["stack"][-1], "_start")
         self.assertIn("Deadlock.", run(SONDE, "report", FIXTURES / "hang-1.sonde").stdout)
