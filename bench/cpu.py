@@ -44,7 +44,8 @@ def write_words(path: pathlib.Path) -> None:
 
 
 def sonde_json(folder: pathlib.Path, *arguments: str) -> Any:
-    command = [SONDE, "report", *arguments, "bench.sonde", "--format", "json"]
+    # perf shows an interpreter's own frames.
+    command = [SONDE, "report", *arguments, "bench.sonde", "--all-frames", "--format", "json"]
     return json.loads(run(command, folder, keep_output=True).output)
 
 

@@ -10,16 +10,21 @@ import shlex
 import shutil
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 import installed
 import python_heap
 from alternation import PROGRAM, QUERY, UNREAD, Verdict, judge_rows
-from measure import ROOT, SONDE, print_table, run
+from measure import ROOT, SONDE, WORKLOADS, Cost, print_table, run
 from probes import AS_USER
 
 RATE_HZ = 999
 SECONDS = os.environ.get("SONDE_BENCH_SECONDS", "10")
 IDLE_THREADS = 200
+PAUSES = WORKLOADS / "pauses.py"
+PAUSE_SECONDS = "0.7"
+PEER_TRIES = 5
+ALONE = "alone"
 RECORD = ["bin/sonde", "record", "-o", "out/profile"]
 
 
@@ -35,7 +40,8 @@ class Tally:
     verdict: Verdict = dataclasses.field(default_factory=Verdict)
     shares: list[dict[str, float]] = dataclasses.field(default_factory=list)
     round_s: list[float] = dataclasses.field(default_factory=list)
-    round_cpu_s: list[float] = dataclasses.field(default_factory=list)  # with the tool's own
+    own_cpu_ratios: list[float] = dataclasses.field(default_factory=list)  # the tool's processes'
+    paused_ratios: list[float] = dataclasses.field(default_factory=list)
 
 
 def read_sonde(folder: pathlib.Path, output: str, verdict: Verdict) -> None:
@@ -86,24 +92,36 @@ def own_sampler(program: list[str]) -> list[str]:
     return [program[0], *options.split(), *program[1:]]
 
 
+def run_tool(tool: Tool, program: list[str], folder: pathlib.Path) -> tuple[Cost, Any]:
+    """Gives what the program said, too. py-spy at times loses a race with its child's start."""
+    for tries_left in reversed(range(PEER_TRIES if tool.command is py_spy else 1)):
+        (folder / "out/profile").unlink(missing_ok=True)
+        try:
+            cost = run(tool.command(program), folder, keep_output=True)
+            break
+        except RuntimeError:
+            if not tries_left:
+                raise
+    (told,) = [json.loads(line) for line in cost.output.splitlines() if line.startswith(b"{")]
+    return cost, told
+
+
 def run_once(tool: Tool, program: list[str], folder: pathlib.Path, tally: Tally) -> None:
-    (folder / "out/profile").unlink(missing_ok=True)
-    command = tool.command(program)
-    cost = run(command, folder, keep_output=True)
-    output = cost.output.decode()
-    (told,) = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-    tool.read(folder, output, tally.verdict)
+    cost, told = run_tool(tool, program, folder)
+    tool.read(folder, cost.output.decode(), tally.verdict)
     tally.shares.append(told["shares"])
     tally.round_s.append(told["elapsed_s"] / told["rounds"])
-    own_cpu_s = 0 if command == program else cost.own_cpu_s
-    tally.round_cpu_s.append((told["cpu_s"] + own_cpu_s) / told["rounds"])
+    tally.own_cpu_ratios.append(0 if tool.name == ALONE else cost.own_cpu_s / told["cpu_s"])
+    # A machine's speed varies by more than a tool costs, so that is measured within one run.
+    _, told = run_tool(tool, [program[0], PAUSES.name, PAUSE_SECONDS, program[-1]], folder)
+    tally.paused_ratios.append(told["paused_ratio"])
 
 
 def compare(
     title: str, tools: list[Tool], program: list[str], folder: pathlib.Path, rounds: int
 ) -> None:
     """The peer is the last of the tools."""
-    bare = Tool("alone", lambda program: program, lambda *_: None)
+    bare = Tool(ALONE, lambda program: program, lambda *_: None)
     tallies = {tool.name: Tally() for tool in [bare, *tools]}
     order = random.Random(2)
     for _ in range(rounds):
@@ -111,8 +129,11 @@ def compare(
             run_once(tool, program, folder, tallies[tool.name])
     alone = tallies.pop(bare.name)
 
+    def paused(tally: Tally) -> float:
+        return statistics.median(tally.paused_ratios) - statistics.median(alone.paused_ratios)
+
     def added(tally: Tally) -> float:
-        return statistics.median(tally.round_cpu_s) / statistics.median(alone.round_cpu_s) - 1
+        return paused(tally) + statistics.median(tally.own_cpu_ratios)
 
     rows = []
     for name, tally in tallies.items():
@@ -126,12 +147,13 @@ def compare(
                 f"{verdict.rejected / total:.2%}",
                 f"{100 * verdict.largest_error(shares):.1f}",
                 f"{statistics.median(tally.round_s) / statistics.median(alone.round_s):.3f}",
+                f"{paused(tally):.1%}",
                 f"{added(tally):.1%}",
                 f"{added(tally) / added(tallies[tools[-1].name]):.2f}",
             ]
         )
     heads = ["Tool", "Samples", "Impossible", "Rejected", "Worst share, in points"]
-    heads += ["Elapsed, of alone", "All CPU added", "of the peer's"]
+    heads += ["Elapsed, of alone", "Paused", "All CPU added", "of the peer's"]
     print_table(f"{title} ({rounds} rounds of {SECONDS} s)", heads, rows)
 
 
@@ -144,6 +166,7 @@ def prepare(folder: pathlib.Path) -> None:
     shutil.copy(SONDE, folder / "bin")
     shutil.copytree(ROOT / "build/lib/sonde", folder / "lib/sonde")
     shutil.copy(PROGRAM, folder)
+    shutil.copy(PAUSES, folder)
     run(["cc", "-o", "no_perf", str(ROOT / "tests/programs/no_perf.c")], folder)
 
 
