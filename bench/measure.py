@@ -1,11 +1,12 @@
 """Running a command and finding out exactly what it cost."""
 import ctypes
 import dataclasses
+import itertools
 import os
 import pathlib
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 SONDE = str(ROOT / "build/bin/sonde")
@@ -65,7 +66,7 @@ def peak_memory_bytes(command: Sequence[str], folder: pathlib.Path) -> int:
     return 1024 * int((folder / "peak").read_text())
 
 
-def print_table(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def print_table(title: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(f"\n{title}\n")
-    for row in (heads, ["---"] * len(heads), *rows):
+    for row in itertools.chain([heads, ["---"] * len(heads)], rows):
         print("| " + " | ".join(row) + " |", flush=True)

@@ -122,5 +122,5 @@ def main(folder: pathlib.Path, rounds: int) -> None:
             "Target's CPU under sonde",
             "Recorder's CPU for each busy core",
         ],
-        [measure_case(case, folder, rounds) for case in all_cases(folder)],
+        (measure_case(case, folder, rounds) for case in all_cases(folder)),
     )
