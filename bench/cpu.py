@@ -17,6 +17,10 @@ RECORD: dict[str, list[str]] = {
     "sonde": [SONDE, "record", "-F", "999", "-o", "bench.sonde", "--"],
 }
 PERF_REPORT = ["perf", "report", "--stdio", "-i", "perf.data"]
+# perf sees no Python frames.
+NATIVE_LEAVES = """SELECT function, module, min(depth), samples
+    FROM (SELECT stack, count(*) AS samples FROM sample GROUP BY stack), frames(stack)
+    WHERE language IS NOT 'python' GROUP BY stack"""
 SONDE_REPORT = [SONDE, "report", "cpu", "bench.sonde"]
 PYTHON = ["/usr/bin/python3", str(WORKLOADS / "documents.py")]
 PROGRAMS = {
@@ -44,8 +48,7 @@ def write_words(path: pathlib.Path) -> None:
 
 
 def sonde_json(folder: pathlib.Path, *arguments: str) -> Any:
-    # perf shows an interpreter's own frames.
-    command = [SONDE, "report", *arguments, "bench.sonde", "--all-frames", "--format", "json"]
+    command = [SONDE, "report", *arguments, "bench.sonde", "--format", "json"]
     return json.loads(run(command, folder, keep_output=True).output)
 
 
@@ -116,12 +119,13 @@ def share_disagreement(
             # Where there is DWARF, sonde gives an inlined function its own share; perf does not.
             if symbol != "[unknown]" and module not in ("libc.so.6", "[kernel]"):
                 theirs[symbol] += 1
-    report = sonde_json(folder, "cpu")
+    query = [SONDE, "query", "--all-frames", "--format", "json", NATIVE_LEAVES, "bench.sonde"]
+    leaves = json.loads(run(query, folder, keep_output=True).output)["tables"]["result"]
     ours: collections.Counter[str] = collections.Counter()
-    for row in report["tables"]["functions"]:
-        ours[row["function"].split("(")[0]] += row["self_samples"]
-        ours[row["module"]] += row["self_samples"]
-    n, m = sum(modules.values()), report["quality"]["samples"]
+    for row in leaves:
+        ours[row["function"].split("(")[0]] += row["samples"]
+        ours[row["module"]] += row["samples"]
+    n, m = sum(modules.values()), sum(row["samples"] for row in leaves)
     worst = 0.0
     for name, count in [*theirs.most_common(10), *modules.most_common(3)]:
         pooled = (count + ours[name]) / (n + m)
