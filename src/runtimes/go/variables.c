@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "elf/linking.h"
+
 #define MAX_SEARCHED_BYTES MIB(4)
 
 static bool could_be_slice(struct go_slice slice)
@@ -47,16 +49,12 @@ uint64_t go_read_slice(struct runtime *runtime, uint64_t address, size_t limit, 
 static bool append_symbol(const struct binary *binary, uint64_t address, struct buffer *out)
 {
     SCOPED(elf) Elf *elf = binary_begin_elf(binary);
-    GElf_Shdr header;
-    Elf_Scn *section = section_find(elf, ".symtab", &header);
-    Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+    size_t table = elf_ndxscn(section_find(elf, ".symtab", NULL));
     GElf_Sym symbol;
-    for (int i = 1; data && gelf_getsym(data, i, &symbol); i++) {
+    const char *name;
+    for (size_t i = 1; (name = elf_symbol(elf, table, i, &symbol)); i++) {
         uint64_t offset = address - symbol.st_value;
-        const char *name = GELF_ST_TYPE(symbol.st_info) == STT_OBJECT && offset < symbol.st_size
-                               ? elf_strptr(elf, header.sh_link, symbol.st_name)
-                               : NULL;
-        if (name) {
+        if (*name && GELF_ST_TYPE(symbol.st_info) == STT_OBJECT && offset < symbol.st_size) {
             buffer_format(out, offset ? "%s+%" PRIu64 : "%s", name, offset);
             return true;
         }

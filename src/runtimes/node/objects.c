@@ -1,5 +1,7 @@
 #include "runtimes/node/objects.h"
 
+#include "base/text.h"
+
 enum {
     MAP_TYPE = 12,
     MAX_KEPT_TYPES = 1024,
@@ -152,24 +154,13 @@ enum v8_string_result v8_string_visit(struct v8_objects *objects, v8_value strin
     return count ? V8_STRING_UNREADABLE : V8_STRING_READ;
 }
 
-static void append_character(struct buffer *text, uint32_t code)
-{
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    unsigned more = (unsigned)((code >= 0x80) + (code >= 0x800) + (code >= 0x10000));
-    vector_push(text, (uint8_t)(leads[more] | code >> 6 * more));
-    while (more--)
-        vector_push(text, (uint8_t)(0x80 | (code >> 6 * more & 0x3f)));
-}
-
 static void append_units(void *text, const uint16_t *units, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         uint32_t code = units[i];
         if (code >> 10 == 0x36 && i + 1 < count && units[i + 1] >> 10 == 0x37)
             code = 0x10000 + ((code & 0x3ff) << 10 | (units[++i] & 0x3ffU));
-        else if (code >> 11 == 0x1b || !code) // half of a pair, or what would end the text
-            code = 0xfffd;
-        append_character(text, code);
+        text_append_character(text, code);
     }
 }
 
